@@ -1,0 +1,6 @@
+"""Contextual, sparse and two-step multilevel models, and the means to check them by simulation."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

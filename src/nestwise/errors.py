@@ -1,0 +1,42 @@
+"""The errors and warnings that users meet."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any
+
+
+class DataError(ValueError):
+    """The data, a formula or an option cannot be used as given. The message names the cause."""
+
+
+class FitError(RuntimeError):
+    """The optimiser did not reach a maximum, so there is no result to return."""
+
+
+class NestwiseWarning(UserWarning):
+    """Something to know about a result. The result's summary says it too."""
+
+
+class BoundaryWarning(NestwiseWarning):
+    """The maximum lies on the boundary: a variance at zero, or a correlation at 1 or -1."""
+
+
+def suggestion(name: object, known: Collection[Any]) -> str:
+    """Return `` Did you mean ...?`` for the nearest known name, or nothing if none is near."""
+    folded = {str(other).casefold(): other for other in known}
+    close = get_close_matches(str(name).casefold(), folded, n=1)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def listing(values: Collection[Any], most: int = 8) -> str:
+    """Quote the first few values for a message, and count the others."""
+    shown = ", ".join(repr(v.item() if hasattr(v, "item") else v) for v in list(values)[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def choose(name: str, value: Any, options: Collection[Any]) -> None:
+    """Refuse a value of the option `name` that is not one of `options`."""
+    if value not in list(options):
+        raise DataError(
+            f"{name} must be one of {listing(options, most=40)}, not {value!r}.{suggestion(value, options)}"
+        )

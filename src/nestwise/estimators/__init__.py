@@ -1,0 +1,1 @@
+"""Start, optimise and covariance on arrays, ending in a frozen record."""

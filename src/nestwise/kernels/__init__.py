@@ -1,0 +1,1 @@
+"""Compiled likelihoods, scores and optimisers: arrays in, arrays and a status out."""

@@ -1,0 +1,16 @@
+"""The stated limits. Each is far above ordinary use, and is checked before the work starts."""
+
+from nestwise.errors import DataError
+
+FILE_BYTES = 4 * 2**30
+DESIGN_COLUMNS = 500
+RANDOM_EFFECTS = 8  # in one group of a linear model
+LOGISTIC_RANDOM_EFFECTS = 3
+SPLIT_TERMS = 6
+SIMULATED_FITS = 50_000_000  # conditions x methods x replications
+
+
+def within(what: str, size: int, limit: int, remedy: str = "") -> None:
+    """Refuse a `size` of `what` (a plural noun) that is past its `limit`."""
+    if size > limit:
+        raise DataError(f"{size:,} {what} are more than the limit of {limit:,}. {remedy}".strip())

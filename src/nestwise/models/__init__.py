@@ -1,0 +1,1 @@
+"""The public fits and their result objects."""

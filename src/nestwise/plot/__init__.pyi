@@ -1,0 +1,2 @@
+from .theme import COLORS as COLORS
+from .theme import themed as themed

@@ -1,0 +1,1 @@
+"""Monte Carlo studies: streams, runner, store and performance measures."""

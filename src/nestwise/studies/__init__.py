@@ -1,0 +1,1 @@
+"""The papers' populations and designs, and the comparison with what was published."""
