@@ -1,0 +1,56 @@
+"""Real data sets that ship with nestwise, each under its own licence."""
+
+import tomllib
+from typing import Any
+
+import pandas as pd
+
+from nestwise.errors import choose
+from nestwise.resources import resource
+
+
+def catalogue() -> pd.DataFrame:
+    """List the example data sets with their title, origin, citation and licence.
+
+    Examples
+    --------
+    >>> import nestwise as nw
+    >>> nw.datasets.catalogue().loc["hsb82", "title"]
+    'High School and Beyond, 1982'
+    """
+    return pd.DataFrame.from_dict(_entries(), orient="index").drop(columns="categories")
+
+
+def load(name: str) -> pd.DataFrame:
+    """Load an example data set.
+
+    Parameters
+    ----------
+    name
+        ``"chem97"`` (pupils in schools in authorities), ``"star"`` (pupils in classes in schools),
+        ``"guimmun"`` (children of mothers in communities), ``"hsb82"`` (pupils in schools) or
+        ``"tv16"`` (voters in US states). Letter case does not matter.
+
+    Returns
+    -------
+    DataFrame
+        Columns have their source's names, and factors their source's order of categories.
+
+    Examples
+    --------
+    >>> import nestwise as nw
+    >>> nw.datasets.load("chem97").shape
+    (31022, 6)
+    """
+    entries = _entries()
+    name = str(name).lower()
+    choose("The data set", name, entries)
+    factors = entries[name].get("categories", {})
+    return pd.read_csv(
+        resource(f"data/examples/{name}.csv.gz"),
+        dtype={column: pd.CategoricalDtype(levels) for column, levels in factors.items()},
+    )
+
+
+def _entries() -> dict[str, Any]:
+    return tomllib.loads(resource("data/examples/catalogue.toml").read_text(encoding="utf-8"))

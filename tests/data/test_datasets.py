@@ -1,0 +1,38 @@
+import pytest
+from numpy.testing import assert_allclose
+
+import nestwise as nw
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "groups"),
+    [
+        ("chem97", 31022, {"lea": 131, "school": 2410}),
+        ("star", 6325, {"sch": 79, "tch": 339}),
+        ("guimmun", 2159, {"comm": 161, "mom": 1595}),
+        ("hsb82", 7185, {"school": 160}),
+        ("tv16", 44932, {"state": 51}),
+    ],
+)
+def test_sizes_are_those_of_the_source_and_credit_is_given(name, rows, groups):
+    data = nw.datasets.load(name)
+    assert len(data) == rows
+    assert data[list(groups)].nunique().to_dict() == groups
+    assert nw.datasets.catalogue().loc[name, ["origin", "citation", "licence"]].notna().all()
+
+
+def test_factors_keep_their_order_and_every_value():
+    children = nw.datasets.load("guImmun")
+    assert list(children["ord"].cat.categories) == ["01", "23", "46", "7p"]
+    assert children.notna().all(axis=None)
+
+
+def test_meanses_is_the_mean_of_its_own_school():
+    pupils = nw.datasets.load("hsb82")
+    means = pupils.groupby("school")["ses"].transform("mean")
+    assert_allclose(pupils["meanses"], means, atol=1e-12)  # the file has 15 digits
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(nw.DataError, match="'tv16'.*Did you mean 'chem97'"):
+        nw.datasets.load("chem79")
