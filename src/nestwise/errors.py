@@ -9,8 +9,16 @@ class DataError(ValueError):
     """The data, a formula or an option cannot be used as given. The message names the cause."""
 
 
+class UsageError(DataError):
+    """A slip in the call, such as a misspelt column or option, that no other sample would cure."""
+
+
 class FitError(RuntimeError):
     """The optimiser did not reach a maximum, so there is no result to return."""
+
+
+class BuildError(RuntimeError):
+    """A notebook or the book could not be made. The message says where it stopped."""
 
 
 class NestwiseWarning(UserWarning):
@@ -37,6 +45,6 @@ def listing(values: Collection[Any], most: int = 8) -> str:
 def choose(name: str, value: Any, options: Collection[Any]) -> None:
     """Refuse a value of the option `name` that is not one of `options`."""
     if value not in list(options):
-        raise DataError(
+        raise UsageError(
             f"{name} must be one of {listing(options, most=40)}, not {value!r}.{suggestion(value, options)}"
         )

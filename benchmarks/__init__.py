@@ -1,0 +1,1 @@
+"""Our speed as a ratio to a peer's, measured in one run: ``make bench``."""

@@ -1,0 +1,66 @@
+"""How the benchmarks take times, in Python and in R, and what they report."""
+
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One row of the benchmark page. Times are in seconds.
+
+    `target` is the least that ``peer_time / our_time`` should be, and `llf_gap` is our
+    log-likelihood minus the peer's, where both maximise the same one.
+    """
+
+    work: str
+    peer: str
+    our_time: float
+    peer_time: float
+    target: float | None = None
+    llf_gap: float | None = None
+    note: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_time / self.our_time
+
+
+def cpu_time(work: Callable[[], Any], budget: float = 1.0, warm: bool = True) -> float:
+    """Return the median CPU time of `work` over about `budget` seconds, after one untimed call."""
+    if warm:
+        work()
+    times: list[float] = []
+    while sum(times) < budget:
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return statistics.median(times)
+
+
+_R_TIMER = """
+cpu_time <- function(work, budget = 1, warm = TRUE) {
+  if (warm) work()
+  times <- c()
+  while (sum(times) < budget) times <- c(times, sum(system.time(work(), gcFirst = FALSE)[1:2]))
+  median(times)
+}
+"""
+
+
+def in_r(code: str, data: pd.DataFrame) -> dict[str, Any]:
+    """Run R `code`, which sees `data` and ``cpu_time(function)``, and return its list ``result``."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(Path(folder, "data.csv"), index=False)
+        write = 'jsonlite::write_json(result, "result.json", auto_unbox = TRUE, digits = NA)'
+        Path(folder, "peer.R").write_text(f'{_R_TIMER}\ndata <- read.csv("data.csv")\n{code}\n{write}\n')
+        subprocess.run(["Rscript", "peer.R"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return json.loads(Path(folder, "result.json").read_text())

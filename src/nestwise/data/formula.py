@@ -1,0 +1,99 @@
+"""Model formulas in lme4's notation: the fixed part goes to formulaic, the bars are read here."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from formulaic import Formula as FormulaicFormula
+from formulaic.errors import FormulaicError
+
+from nestwise.errors import UsageError
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}", "`": "`", "'": "'", '"': '"'}
+_QUOTES = "`'\""
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    """One ``(effects | groups)``; ``(1 | a/b)`` gives two, with the groups ``(a,)`` and ``(a, b)``."""
+
+    effects: str
+    groups: tuple[str, ...]
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula in parts. `outcome`, `fixed` and each term's effects are formulaic expressions."""
+
+    text: str
+    outcome: str
+    fixed: str
+    random: tuple[RandomTerm, ...]
+
+
+def parse(text: str) -> Formula:
+    """Split a formula into its outcome, fixed part and random terms.
+
+    Examples
+    --------
+    >>> parse("y ~ x + (1 + x || g)").random
+    (RandomTerm(effects='1 + x', groups=('g',), correlated=False),)
+    """
+    if not isinstance(text, str) or len(sides := _split(text, "~")) != 2 or not all(sides):
+        raise UsageError(f"A formula needs an outcome, one ~ and its terms, as in 'y ~ x'; got {text!r}.")
+    fixed: list[str] = []
+    random: list[RandomTerm] = []
+    for term in _split(re.sub(r"\)\s*-\s*1\s*$", ") + 0", sides[1]), "+"):
+        if re.fullmatch(r"\(.*\)", term, re.DOTALL) and _has_bar(term):
+            random += _random_terms(term)
+        elif len(_split(term, "|")) > 1 or any(p[:1] == "(" and _has_bar(p) for p in _split(term, "-*:")):
+            raise UsageError(f"Add each random term by itself, as in '+ (1 + x | group)'; got {term!r}.")
+        else:
+            fixed.append(term)
+    return Formula(text, sides[0], " + ".join(fixed) or "1", tuple(random))
+
+
+@lru_cache(maxsize=256)
+def expression(text: str) -> FormulaicFormula:
+    """Parse one side of a formula, with its terms in order of degree and then as written."""
+    try:
+        return FormulaicFormula(text)
+    except (FormulaicError, SyntaxError) as error:
+        raise UsageError(f"Cannot read {text!r} in the formula: {str(error).splitlines()[0]}") from None
+
+
+def _has_bar(term: str) -> bool:
+    inside = _split(term, "-*:")[0][1:-1]
+    return len(_split(inside, "|")) > 1
+
+
+def _random_terms(term: str) -> list[RandomTerm]:
+    effects, *between, grouping = _split(term[1:-1], "|")
+    if not effects or not grouping or between not in ([], [""]) or len(_split(term, "-*:")) > 1:
+        raise UsageError(f"Write a random term as '(1 + x | group)' or '(1 + x || group)'; got {term!r}.")
+    terms = []
+    groups: tuple[str, ...] = ()
+    for level in _split(grouping, "/"):
+        groups += tuple(name.strip("`") for name in _split(level, ":"))
+        terms.append(RandomTerm(effects, groups, correlated=not between))
+    return terms
+
+
+def _split(text: str, separators: str) -> list[str]:
+    """Split at the separators that stand outside all brackets and quotes."""
+    parts, start = [], 0
+    awaited: list[str] = []
+    for position, character in enumerate(text):
+        if awaited and character == awaited[-1]:
+            awaited.pop()
+        elif awaited and awaited[-1] in _QUOTES:
+            continue
+        elif character in _CLOSERS:
+            awaited.append(_CLOSERS[character])
+        elif character in separators and not awaited:
+            parts.append(text[start:position].strip())
+            start = position + 1
+    if awaited:
+        raise UsageError(f"The formula lacks a closing {awaited[-1]} in {text!r}.")
+    return [*parts, text[start:].strip()]

@@ -1,0 +1,139 @@
+"""How a notebook shows prose, tables and figures, and saves its results. It is ``nw.page``."""
+
+import io
+import os
+import platform
+import re
+import time
+import warnings
+from html import escape
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import pandas as pd
+from IPython.display import HTML, Image, Markdown, display
+from markdown_it import MarkdownIt
+
+from nestwise.errors import NestwiseWarning
+from nestwise.models.summary import html_table, readable
+from nestwise.plot.theme import STYLE
+from nestwise.studies.scorecard import VERDICTS, Scorecard
+
+_DPI = 200
+_clock = {"start": time.perf_counter()}
+
+
+def setup() -> None:
+    """Start a page: set the theme and the clock. A fit's warnings are left to its summary's notes."""
+    mpl.rcParams.update(STYLE)
+    warnings.simplefilter("ignore", NestwiseWarning)
+    _clock["start"] = time.perf_counter()
+
+
+def say(markdown: str) -> None:
+    """Show computed prose. Pass anything that a user wrote through `text` first."""
+    display(Markdown(markdown))
+
+
+def text(label: object) -> str:
+    """Return a user's words so that `say` and captions show them as they are, never as markup or math."""
+    inert = re.sub(r"[^\w ,.]|_", lambda match: f"&#{ord(match[0])};", " ".join(str(label).split()))
+    return f'<span class="tex2jax_ignore mathjax_ignore">{inert}</span>'
+
+
+def table(frame: pd.DataFrame, caption: str, digits: int = 3, folded: bool = False) -> None:
+    """Show a table under its caption (Markdown). An index that only counts the rows is left out."""
+    counts = frame.index.names == [None] and frame.index.dtype.kind == "i"
+    shown = readable(frame, digits)
+    if folded:
+        html = f"<details><summary>{_inline(caption)}</summary>{html_table(shown, '', not counts)}</details>"
+    else:
+        html = html_table(shown, _inline(caption), not counts)
+    display(HTML(html))
+
+
+def figure(drawing: Any, caption: str, alt: str) -> None:
+    """Show a Figure, or the one that holds an Axes, with its caption (Markdown) and alt text; close it."""
+    fig = drawing.figure
+    png = io.BytesIO()
+    fig.savefig(png, format="png", dpi=_DPI, metadata={"Software": None})
+    plt.close(fig)
+    display(Image(png.getvalue(), width=round(100 * fig.get_figwidth()), alt=alt))
+    display(HTML(f'<p class="nw-caption">{_inline(caption)}</p>'))
+
+
+def results_folder() -> Path:
+    """Return the folder for result files: NESTWISE_RESULTS, or else ``results`` in the working folder."""
+    folder = Path(os.environ.get("NESTWISE_RESULTS") or "results")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def inert(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
+
+    def quote(value: Any) -> Any:
+        risky = isinstance(value, str) and re.match(r"\s*[=+\-@]", value)
+        return f"'{value}" if risky and not re.fullmatch(r"[+-][\d.]*%?", value) else value
+
+    quoted = frame.rename(columns=quote)
+    for position, kind in enumerate(frame.dtypes):
+        if not pd.api.types.is_numeric_dtype(kind):
+            quoted.isetitem(position, frame.iloc[:, position].astype(object).map(quote))
+    return quoted
+
+
+def save(frame: pd.DataFrame, name: str) -> None:
+    """Write ``<name>.csv`` to the results folder. A named index becomes its first columns."""
+    named = any(frame.index.names) or frame.index.dtype.kind != "i"
+    inert(frame.reset_index() if named else frame).to_csv(results_folder() / f"{name}.csv", index=False)
+
+
+def scorecard(card: Scorecard) -> None:
+    """Put a paper's rows into ``scorecard.csv``, and show their tally, with the rows folded."""
+    rows, path = card.table(), results_folder() / "scorecard.csv"
+    others = pd.read_csv(path, dtype=str, keep_default_na=False) if path.exists() else rows
+    papers = [part for part in (others[others["paper"] != card.paper], rows.astype(object)) if len(part)]
+    save(pd.concat(papers, ignore_index=True).sort_values("paper", kind="stable"), "scorecard")
+    verdicts(rows)
+
+
+def verdicts(rows: pd.DataFrame) -> None:
+    """Show the tally of a scorecard's rows by exhibit, and under it the rows of each verdict, folded."""
+    tally = pd.crosstab(rows["exhibit"], rows["verdict"]).reindex(rows["exhibit"].unique())
+    tally = tally.reindex(columns=VERDICTS, fill_value=0).rename_axis(index="Exhibit", columns=None)
+    table(tally, "How many of the paper's numbers and claims this run reproduces.")
+    for verdict, part in rows.groupby("verdict"):
+        shown = part.drop(columns=["paper", "verdict"]).rename(columns=str.capitalize)
+        table(shown.rename(columns={"Mcse": "MCSE"}), f"**{verdict}**: {len(part)} rows", folded=True)
+
+
+def size_notice(reps: int, published_reps: int = 1000, same_design: bool = True) -> None:
+    """Say so if this run is smaller than the paper's, or has another design."""
+    reasons = [] if same_design else ["its design is not the paper's"]
+    if reps < published_reps:
+        reasons.append(f"it has {reps:,} replications a condition, not {published_reps:,}")
+    if reasons:
+        notice = (
+            f"{' and '.join(reasons)}. Mind the Monte Carlo errors; the scorecard gives no verdict on it."
+        )
+        display(
+            HTML(f'<p class="nw-notice"><strong>This is not the full study:</strong> {escape(notice)}</p>')
+        )
+
+
+def colophon(seed: int | None = None, size: str = "") -> None:
+    """End a page with the seed, size, versions and run time of this run."""
+    packages = ", ".join(f"{p} {version(p)}" for p in ("nestwise", "numpy", "numba", "pandas", "statsmodels"))
+    facts = [] if seed is None else [f"Seed {seed}"]
+    facts += [size] if size else []
+    facts += [f"Python {platform.python_version()}, {packages}"]
+    facts += [f"This page ran in {time.perf_counter() - _clock['start']:.0f} s"]
+    display(HTML(f'<p class="nw-colophon">{escape(". ".join(facts))}.</p>'))
+
+
+def _inline(markdown: str) -> str:
+    return MarkdownIt().renderInline(markdown)

@@ -1,0 +1,97 @@
+"""Running a study: take the blocks that the store has, and compute the others."""
+
+import math
+import os
+import warnings
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from numbers import Integral
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from nestwise import limits
+from nestwise.errors import DataError, NestwiseWarning
+from nestwise.simulation.blocks import Block, Fits, compute
+from nestwise.simulation.results import Simulation
+from nestwise.simulation.store import Store, default_folder
+from nestwise.simulation.study import Study
+
+
+def simulate(
+    study: Study,
+    reps: int = 1000,
+    seed: int = 0,
+    *,
+    workers: int | None = None,
+    store: str | Path | bool = True,
+    progress: bool = True,
+) -> Simulation:
+    """Run `reps` replications of each condition of a `Study`.
+
+    The results are the same for any number of workers, and more replications extend fewer.
+
+    Parameters
+    ----------
+    workers : int, optional
+        Threads. By default NESTWISE_WORKERS, or else one for each core.
+    store : path or bool
+        Where finished blocks are kept, so that an interrupted run resumes. True means
+        NESTWISE_STORE, or else the user's cache folder; False keeps nothing.
+    progress : bool
+        Show a bar with the time left, once the run has taken a second.
+    """
+    if workers is None:
+        workers = int(os.environ.get("NESTWISE_WORKERS") or _cores())
+    for name, value, least in (("reps", reps, 2), ("seed", seed, 0), ("workers", workers, 1)):
+        if not isinstance(value, Integral) or value < least:
+            raise DataError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    fits = len(study.grid) * len(study.methods) * reps
+    limits.within("fits", fits, limits.SIMULATED_FITS, "Use fewer conditions or replications.")
+
+    size, per_condition = study.block_size, math.ceil(reps / study.block_size)
+    blocks = [Block(c, n, min(size, reps - n * size)) for c in study.grid for n in range(per_condition)]
+    cache = Store(default_folder() if store is True else Path(store), study, int(seed)) if store else None
+    done = {i: found for i, block in enumerate(blocks) if cache and (found := cache.load(block))}
+    missing = {i: block for i, block in enumerate(blocks) if i not in done}
+
+    total = sum(block.count for block in missing.values())
+    bar = tqdm(desc=study.name, total=total, unit=" samples", delay=1, smoothing=0.05, disable=not progress)
+    with bar, closing(_on_threads(study, seed, missing, workers, cache)) as finished:
+        for i, result in finished:
+            done[i] = result
+            bar.update(blocks[i].count)
+
+    by_condition = []
+    for start in range(0, len(blocks), per_condition):
+        parts = [done.pop(i) for i in range(start, start + per_condition)]
+        by_condition.append(Fits(parts[0].pairs, np.concatenate([part.values for part in parts], axis=2)))
+    return Simulation(study, reps, seed, tuple(by_condition))
+
+
+def _on_threads(
+    study: Study, seed: int, blocks: dict[int, Block], workers: int, cache: Store | None
+) -> Generator[tuple[int, Fits], None, None]:
+    def work(block: Block) -> Fits:
+        fits = compute(study, seed, block)
+        if cache:
+            cache.save(block, fits)
+        return fits
+
+    # One BLAS thread each: the workers fill the cores, and sums then add up in one order.
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", NestwiseWarning)  # the status column has them
+        pool = ThreadPoolExecutor(workers)
+        try:
+            futures = {pool.submit(work, block): i for i, block in blocks.items()}
+            for future in as_completed(futures):
+                yield futures.pop(future), future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
