@@ -15,11 +15,11 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 import pandas as pd
 from IPython.display import HTML, Image, Markdown, display
-from markdown_it import MarkdownIt
 
 from nestwise.errors import NestwiseWarning
 from nestwise.models.summary import html_table, readable
 from nestwise.plot.theme import STYLE
+from nestwise.publish.markdown import entities, parser
 from nestwise.studies.scorecard import VERDICTS, Scorecard
 
 _DPI = 200
@@ -40,8 +40,7 @@ def say(markdown: str) -> None:
 
 def text(label: object) -> str:
     """Return a user's words so that `say` and captions show them as they are, never as markup or math."""
-    inert = re.sub(r"[^\w ,.]|_", lambda match: f"&#{ord(match[0])};", " ".join(str(label).split()))
-    return f'<span class="tex2jax_ignore mathjax_ignore">{inert}</span>'
+    return f'<span class="tex2jax_ignore mathjax_ignore">{entities(str(label))}</span>'
 
 
 def table(frame: pd.DataFrame, caption: str, digits: int = 3, folded: bool = False) -> None:
@@ -136,4 +135,4 @@ def colophon(seed: int | None = None, size: str = "") -> None:
 
 
 def _inline(markdown: str) -> str:
-    return MarkdownIt().renderInline(markdown)
+    return parser().renderInline(markdown)

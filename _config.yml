@@ -1,0 +1,50 @@
+# `nestwise build` executes the notebooks, then renders a staged copy of the book with these settings.
+title: nestwise
+author: the nestwise developers
+logo: book/_static/logo.svg
+only_build_toc_files: true
+
+execute:
+  execute_notebooks: "off"
+
+parse:
+  # No substitutions and no automatic links: a label from a data set stays text.
+  myst_enable_extensions: [colon_fence, deflist, dollarmath]
+
+bibtex_bibfiles: [book/references.bib]
+
+html:
+  favicon: book/_static/logo.svg
+  extra_footer: Text and figures are under CC BY 4.0, and code under the MIT licence. Data keep their own terms.
+
+sphinx:
+  recursive_update: true
+  extra_extensions:
+    - sphinx-mathjax-offline
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+  config:
+    include_patterns: ["book/**", "notebooks/**"]
+    html_static_path: [book/_static]
+    html_css_files: [content.css, book.css]
+    html_extra_path: [extra]  # the downloads
+    html_copy_source: false
+    html_show_copyright: false
+    html_context: {default_mode: light}
+    html_theme_options:
+      logo: {text: nestwise, alt_text: ""}
+      navbar_persistent: []
+      use_download_button: false
+      use_fullscreen_button: false
+      toc_title: On this page
+    myst_dmath_allow_digits: false  # or "$5 to $10" becomes math
+    myst_heading_anchors: 3
+    nb_render_markdown_format: myst
+    nb_code_prompt_show: Show code
+    nb_code_prompt_hide: Hide code
+    autodoc_typehints: none
+    autodoc_member_order: bysource
+    napoleon_use_ivar: true
+    napoleon_use_rtype: false
+    toc_object_entries_show_parents: hide
+    add_module_names: true

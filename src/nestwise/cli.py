@@ -1,0 +1,131 @@
+"""The ``nestwise`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
+
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nestwise.errors import BuildError, DataError, FitError
+from nestwise.resources import resource
+
+
+class _Commands(click.Group):
+    """Report what a user can put right as a message with no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of a pipe has gone
+        except (DataError, FitError, BuildError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Finished work is kept: the same command goes on from here.", err=True)
+            ctx.exit(130)
+
+
+def _where(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say where the work is done and kept."""
+    options = [
+        click.option(
+            "--out",
+            type=click.Path(path_type=Path),
+            default="_build",
+            show_default=True,
+            metavar="DIR",
+            help="Folder to write to.",
+        ),
+        click.option(
+            "--workers", type=click.IntRange(1), metavar="N", help="Simulation threads.  [default: all cores]"
+        ),
+        click.option("--scheduler", metavar="ADDRESS", help="Simulate on this Dask scheduler."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="nestwise")
+def main() -> None:
+    """Rerun three studies of multilevel data, and apply their methods to your own."""
+
+
+@main.command()
+@_where
+@click.option(
+    "--reps", type=click.IntRange(2), metavar="N", help="Replications per condition.  [default: the papers']"
+)
+@click.option("--seed", type=click.IntRange(0), metavar="S", help="Seed of every simulation.")
+@click.option("--only", multiple=True, metavar="NOTEBOOK", help="Run only this notebook. May be repeated.")
+@click.option(
+    "--source",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Build from a copy that `nestwise copy` wrote.  [default: the current folder if it is one]",
+)
+def build(
+    out: Path,
+    workers: int | None,
+    scheduler: str | None,
+    reps: int | None,
+    seed: int | None,
+    only: tuple[str, ...],
+    source: Path | None,
+) -> None:
+    """Run the notebooks and render the book."""
+    from nestwise.publish import book
+    from nestwise.publish.execution import Resources
+    from nestwise.publish.sources import default_source
+
+    values = {name: value for name, value in {"reps": reps, "seed": seed}.items() if value is not None}
+    resources = Resources(out / "store", workers, scheduler)
+    page = book.build(source or default_source(), out, values, only, resources)
+    click.echo(f"The book is ready. Open {page.resolve()}")
+
+
+@main.command()
+@click.argument("notebook")
+@click.option(
+    "-p", "--parameter", "typed", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter."
+)
+@_where
+def run(
+    notebook: str, typed: tuple[tuple[str, str], ...], out: Path, workers: int | None, scheduler: str | None
+) -> None:
+    """Run one notebook into a page and CSV tables.
+
+    NOTEBOOK is a name from `nestwise list`, or the path of an .ipynb file.
+    Write a list as a,b,c or as JSON.
+
+    \b
+    nestwise run my-contextual -p data pupils.csv -p formula "score ~ ses" -p groups school,room
+    """
+    from nestwise.publish import report
+    from nestwise.publish.execution import Resources
+
+    page = report.run(notebook, typed, out, Resources(out / "store", workers, scheduler))
+    click.echo(f"Tables are in {out / 'results'}. Open {page.resolve()}")
+
+
+@main.command(name="list")
+@click.argument("names", nargs=-1, metavar="[NOTEBOOK]...")
+def list_notebooks(names: tuple[str, ...]) -> None:
+    """Show the notebooks, their parameters and defaults."""
+    from nestwise.publish.sources import default_source, describe, find_notebook, notebooks
+
+    paths = [find_notebook(name) for name in names] or notebooks(default_source()).values()
+    click.echo("\n\n".join(describe(path) for path in paths))
+
+
+@main.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+def copy(folder: Path) -> None:
+    """Write the pages and notebooks to a new FOLDER, to edit."""
+    from nestwise.publish.sources import copy_sources
+
+    copy_sources(resource(), folder)
+    click.echo(f"Edit the files in {folder}, then run `nestwise build` in that folder.")

@@ -1,0 +1,69 @@
+"""The book's table of contents, ``_toc.yml``: a root page, and chapters that may come in parts."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from nestwise.errors import DataError
+
+_LISTS = ("parts", "chapters", "sections")
+
+
+class Contents:
+    """`pages` maps each entry, in reading order, to its file; `notebooks` does so by notebook name."""
+
+    def __init__(self, source: Path) -> None:
+        path = source / "_toc.yml"
+        if not path.is_file() or not (source / "_config.yml").is_file():
+            raise DataError(f"{source} lacks _toc.yml or _config.yml. `nestwise copy FOLDER` writes a book.")
+        try:
+            self._tree = yaml.safe_load(path.read_bytes())
+            entries = [self._tree["root"], *_entries(self._tree)]
+        except (yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
+            raise DataError(f"{path} is not a table of contents with a root page: {error}") from None
+        self.pages = {entry: _file(source, entry) for entry in entries}
+        self.notebooks = {file.stem: file for file in self.pages.values() if file.suffix == ".ipynb"}
+        if len(self.notebooks) < sum(file.suffix == ".ipynb" for file in self.pages.values()):
+            raise DataError(f"{path} lists two notebooks of the same name. Rename one.")
+
+    def limited_to(self, files: Collection[Path], fallback: Path) -> str:
+        """Return the YAML for a book of these files. It opens on `fallback` if the root is not among them."""
+        kept = [entry for entry, file in self.pages.items() if file in files]
+        root = self._tree["root"]
+        if root not in kept:
+            root = next(entry for entry in kept if self.pages[entry] == fallback)
+        return yaml.safe_dump(_pruned(self._tree, set(kept) - {root}) | {"root": root}, sort_keys=False)
+
+
+def _entries(node: dict[str, Any]) -> Iterator[str]:
+    if "file" in node:
+        yield node["file"]
+    for key in _LISTS:
+        for child in node.get(key) or []:
+            yield from _entries(child)
+
+
+def _file(source: Path, entry: str) -> Path:
+    if PurePosixPath(entry).parts[0] not in ("book", "notebooks") or ".." in PurePosixPath(entry).parts:
+        raise DataError(f"_toc.yml lists {entry!r}, but pages must be in the folders book and notebooks.")
+    for suffix in ("", ".ipynb", ".md"):
+        if (file := source / (entry + suffix)).is_file():
+            return file
+    raise DataError(f"_toc.yml lists {entry!r}, but {source} has no such .md or .ipynb file.")
+
+
+def _pruned(node: dict[str, Any], kept: set[str]) -> dict[str, Any]:
+    """Drop the pages that are not kept, whose sections move up, and the parts that this leaves empty."""
+    result = {key: value for key, value in node.items() if key not in _LISTS}
+    for key in _LISTS:
+        children = []
+        for child in (_pruned(child, kept) for child in node.get(key) or []):
+            if child.get("file") in kept or "chapters" in child or "url" in child:
+                children.append(child)
+            else:
+                children += child.get("sections", [])
+        if children:
+            result[key] = children
+    return result

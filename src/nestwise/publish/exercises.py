@@ -1,0 +1,38 @@
+"""Exercises and their solutions, from the cell tags ``exercise`` and ``solution``."""
+
+from copy import deepcopy
+from itertools import groupby
+
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_markdown_cell
+
+from nestwise.publish.sources import tagged
+
+
+def _is_solution(cell: NotebookNode) -> bool:
+    return tagged(cell, "solution")
+
+
+def folded(notebook: NotebookNode) -> NotebookNode:
+    """Return a copy for a web page: each exercise in a box, each solution folded away."""
+    copy, cells = deepcopy(notebook), []
+    for solution, run in groupby(copy.cells, _is_solution):
+        if solution:
+            opening = new_markdown_cell('<details class="nw-solution"><summary>Solution</summary>')
+            cells += [opening, *run, new_markdown_cell("</details>")]
+        else:
+            cells += run
+    for cell in cells:
+        if tagged(cell, "exercise") and cell.cell_type == "markdown":
+            cell.source = f'<div class="nw-exercise">\n\n{cell.source}\n\n</div>'
+    copy.cells = cells
+    return copy
+
+
+def for_students(notebook: NotebookNode) -> NotebookNode:
+    """Return a copy with an empty cell in the place of each solution."""
+    copy, cells = deepcopy(notebook), []
+    for number, (solution, run) in enumerate(groupby(copy.cells, _is_solution)):
+        cells += [new_code_cell("# Your answer", id=f"answer-{number}")] if solution else run
+    copy.cells = cells
+    return copy

@@ -1,0 +1,75 @@
+"""``nestwise run``: one notebook becomes an executed notebook, a page and tables."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from nestwise.publish import standalone
+from nestwise.publish.execution import Resources, execute
+from nestwise.publish.folder import OutputFolder
+from nestwise.publish.markdown import entities
+from nestwise.publish.parameters import declared, parse_values
+from nestwise.publish.sources import find_notebook, read_notebook
+
+
+def run(name: str, typed: Iterable[tuple[str, str]], out: Path, resources: Resources) -> Path:
+    """Run a notebook, given by name or path, in the current folder; return the page."""
+    path = find_notebook(name)
+    notebook = read_notebook(path)
+    parameters = declared(notebook)
+    values = parse_values(parameters, typed)
+    files = _files([values.get(key, parameter.default) for key, parameter in parameters.items()])
+    page, copy = f"{path.stem}.html", f"{path.stem}.ipynb"
+    folder = OutputFolder(out, inputs=[path, *files.values()])
+    with folder.claimed():
+        folder.check([page, copy])
+        finished = folder.scratch / "finished"
+        scorecard = finished / "results/scorecard.csv"
+        scorecard.parent.mkdir(parents=True)
+        # Each study replaces its own rows of the scorecard, and the scorecard's page reads them all.
+        earlier = out / "results/scorecard.csv"
+        if earlier.is_file():
+            shutil.copyfile(earlier, scorecard)
+            os.utime(scorecard, (0, 0))
+        executed, _ = execute(notebook, values, cwd=Path.cwd(), results=scorecard.parent, resources=resources)
+        if scorecard.exists() and scorecard.stat().st_mtime == 0:
+            scorecard.unlink()
+        executed = nbformat.from_dict(_without_folders(executed, files))
+        nbformat.write(executed, finished / copy)
+        (finished / page).write_text(standalone.render(executed), encoding="utf-8")
+        folder.publish(finished, job=f"run {path.stem}", keep=("results/scorecard.csv",))
+    return out / page
+
+
+def _files(value: Any) -> dict[str, Path]:
+    """Return the texts in a JSON value that name a file, with their paths."""
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return {text: path for item in items for text, path in _files(item).items()}
+    # Unlike Path's methods, these accept any text, such as a formula too long to be a file name.
+    if isinstance(value, str) and os.path.isfile(os.path.expanduser(value)):  # noqa: PTH111, PTH113
+        return {value: Path(value).expanduser()}
+    return {}
+
+
+def _without_folders(value: Any, files: dict[str, Path]) -> Any:
+    """Cut the absolute paths of `files` down to their names, as text, HTML and Python spell them."""
+    if isinstance(value, dict):
+        return {key: _without_folders(item, files) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(item, files) for item in value]
+    if isinstance(value, str):
+        for path in files.values():
+            for full in {str(path.resolve()), str(path.absolute())}:
+                for spell in (str, escape, entities, _as_literal):
+                    value = value.replace(spell(full), spell(path.name))
+    return value
+
+
+def _as_literal(text: str) -> str:
+    return text.encode("unicode_escape").decode()

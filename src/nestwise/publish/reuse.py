@@ -1,0 +1,97 @@
+"""Executed notebooks are kept between builds, so that an edit to the prose runs no code.
+
+A kept run is served only if its code, its parameters, the library, the data and every installed package
+are the same. Nothing tells what other files a user's own code reads, so only the shipped code is served.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import sys
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+
+from nestwise.publish.folder import digest
+from nestwise.publish.sources import code_cells, files_under, notebooks, read_notebook, tagged
+from nestwise.resources import resource
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def _code(notebook: NotebookNode) -> list[str]:
+    return [cell.source for cell in code_cells(notebook)]
+
+
+class KeptRuns:
+    """One folder for each notebook, with its latest ``notebook.ipynb``, ``results`` and ``key``."""
+
+    def __init__(self, folder: Path, source: Path) -> None:
+        self._folder = folder
+        self._beside = source / "notebooks"
+        files = [
+            *(path for path in files_under(_PACKAGE) if not path.is_relative_to(_PACKAGE / "_compendium")),
+            *files_under(resource("data")),
+            *(path for path in files_under(self._beside) if path.suffix != ".ipynb"),
+        ]
+        packages = sorted(f"{package.name} {package.version}" for package in distributions())
+        self._setting = [sys.version, packages, [digest(path) for path in files]]
+
+    def key(self, name: str, notebook: NotebookNode, values: dict[str, Any], given: str) -> str | None:
+        """Return what identifies a run that is `given` this scorecard, or None if nothing can."""
+        shipped = notebooks(resource()).get(name)
+        if shipped is None or _code(read_notebook(shipped)) != _code(notebook):
+            return None
+        texts = re.findall(r"""["']([^"'\n]+)["']""", "\n".join(_code(notebook)))
+        named = [digest(path) for text in texts if os.path.isfile(path := self._beside / text)]  # noqa: PTH113
+        described = json.dumps([self._setting, _code(notebook), values, given, named], sort_keys=True)
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    def values(self, name: str) -> dict[str, Any]:
+        """Return the parameters that the kept run had, if there is one."""
+        return self._record(name).get("values", {})
+
+    def has(self, name: str, key: str | None) -> bool:
+        record = self._record(name)
+        return key is not None and record.get("key") == key and record["files"] == self._digests(name)
+
+    def keep(self, name: str, key: str | None, executed: NotebookNode, results: Path) -> None:
+        """Replace the kept run, moving the folder `results` into it."""
+        home = self._folder / name
+        shutil.rmtree(home, ignore_errors=True)
+        home.mkdir(parents=True)
+        results.rename(home / "results")
+        nbformat.write(executed, home / "notebook.ipynb")
+        record = {"key": key, "values": executed.metadata.papermill.parameters, "files": self._digests(name)}
+        (home / ".draft").write_text(json.dumps(record))
+        (home / ".draft").replace(home / ".record")
+
+    def results(self, name: str) -> Path:
+        return self._folder / name / "results"
+
+    def executed(self, name: str, notebook: NotebookNode) -> NotebookNode:
+        """Return today's cells of `notebook` with the kept outputs."""
+        kept = nbformat.read(self._folder / name / "notebook.ipynb", as_version=4)
+        today, cells = iter(notebook.cells), []
+        for ran in code_cells(kept):
+            if not tagged(ran, "injected-parameters"):
+                while (cell := next(today)).cell_type != "code":
+                    cells.append(cell)
+                ran.metadata = cell.metadata
+                if "id" in cell:
+                    ran.id = cell.id
+            cells.append(ran)
+        kept.cells = [*cells, *today]
+        return kept
+
+    def _record(self, name: str) -> dict[str, Any]:
+        path = self._folder / name / ".record"
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def _digests(self, name: str) -> list[str]:
+        return [digest(path) for path in files_under(self._folder / name)]
