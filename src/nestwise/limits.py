@@ -7,6 +7,9 @@ DESIGN_COLUMNS = 500
 RANDOM_EFFECTS = 8  # in one group of a linear model
 LOGISTIC_RANDOM_EFFECTS = 3
 SPLIT_TERMS = 6
+ORDERED_CATEGORIES = 120
+LEFT_OUT_UNITS = 10_000  # of a two-step fit, which is refitted without each
+PANELS = 400  # in one figure
 SIMULATED_FITS = 50_000_000  # conditions x methods x replications
 
 

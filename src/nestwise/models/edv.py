@@ -1,0 +1,230 @@
+"""Step two: a regression whose outcome was itself estimated."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from nestwise.data.columns import find_column, names_of, numbers
+from nestwise.data.design import Design, build_design
+from nestwise.data.formula import Formula, parse
+from nestwise.data.macro import Subset, by_reason, labels, refuse_repeats, select
+from nestwise.data.matrices import check_rank
+from nestwise.errors import BoundaryWarning, DataError, NestwiseWarning, UsageError, choose, listing
+from nestwise.estimators.covariance import jackknife
+from nestwise.estimators.edv import COV_TYPES, METHODS, EdvEstimate, fit_edv
+from nestwise.models.edv_fit import EdvFit
+
+
+def edv(
+    formula: str,
+    table: pd.DataFrame,
+    se: str | None = None,
+    nobs: str | None = None,
+    method: str = "fgls1",
+    *,
+    units: str | Sequence[str] | None = None,
+    cov_type: str | None = None,
+    cluster: str | None = None,
+    subset: Subset = None,
+) -> EdvFit:
+    """Regress estimates on what describes their units (Giesecke and Kohler 2024, section 2.3).
+
+    Parameters
+    ----------
+    formula : str
+        The column of estimates and the macro variables, such as ``"slope ~ gdp + C(region)"``.
+    table : DataFrame
+        A row for each unit: published estimates, or what ``mk2nd`` or `FirstStep.table` wrote.
+    se, nobs : str, optional
+        The columns of standard errors and sample sizes. By default ``_se_x`` and ``_n_model`` for an outcome
+        ``_b_x``, and otherwise ``se`` and ``n``.
+    method : {"fgls1", "fgls2", "wls", "ols"}
+        The units are weighted by 1 / (sigma2 + se²), by 1 / (a + b / nobs), by 1 / se², or equally.
+    units : str or list of str, optional
+        The columns that name the units in notes and plots. By default the index does.
+    cov_type : {"model", "robust", "hc2", "hc3", "jackknife"}, optional
+        By default ``"model"``. ``"robust"`` is HC1; the jackknife estimates the weights again each time.
+    cluster : str, optional
+        The column of clusters of units, for cluster-robust errors.
+    subset : str, list or function, optional
+        The units to use: a condition such as ``"gdp > 10"``, their labels, or a mask of the table.
+
+    Examples
+    --------
+    >>> import nestwise as nw, pandas as pd
+    >>> table = pd.DataFrame({"slope": [0.9, 0.3, 0.6, 0.1, 0.3], "se": [0.2, 0.1, 0.1, 0.1, 0.2],
+    ...                       "gdp": [5, 12, 20, 28, 40]})
+    >>> fit = nw.edv("slope ~ gdp", table, se="se")
+    >>> round(float(fit.params["gdp"]), 4), round(fit.sampling_variance_proportion, 2)
+    (-0.0148, 0.28)
+    """
+    parsed = parse(formula)
+    if not isinstance(table, pd.DataFrame):
+        raise DataError(
+            f"The table must be a DataFrame, not {type(table).__name__}; nw.read_table reads files."
+        )
+    if units is not None:
+        table = table.set_index([find_column(table, name) for name in names_of(units)])
+        refuse_repeats(table.index, "The table")
+    outcome = parsed.outcome.strip("`")
+    prefixed = [name for name in (outcome, f"_b_{outcome}", f"_stat_{outcome}") if name in table]
+    if prefixed:
+        parsed = replace(parsed, outcome=f"`{prefixed[0]}`")
+    usual_se = "_se_" + prefixed[0][3:] if prefixed and prefixed[0].startswith("_b_") else "se"
+    se = se or (usual_se if usual_se in table else None)
+    nobs = nobs or next((name for name in ("_n_model", "n") if name in table), None)
+    return second_step(
+        parsed,
+        table,
+        outcome=outcome,
+        se=se,
+        nobs=nobs,
+        method=method,
+        cov_type=cov_type,
+        cluster=cluster,
+        subset=subset,
+    )
+
+
+def second_step(
+    formula: Formula,
+    table: pd.DataFrame,
+    *,
+    outcome: str,
+    se: str | None,
+    nobs: str | None,
+    method: str,
+    cov_type: str | None,
+    cluster: str | None,
+    subset: Subset,
+    known: pd.Series | None = None,
+    cautions: tuple[str, ...] = (),
+) -> EdvFit:
+    """Fit a table that is indexed by unit. `known` holds reasons why step one may lack a unit."""
+    choose("method", method, METHODS)
+    cov_type = cov_type or ("robust" if cluster else "model")
+    choose("cov_type", cov_type, ("robust",) if cluster else (*COV_TYPES, "jackknife"))
+    if formula.random:
+        raise UsageError("Step two takes no random terms. For units inside larger ones, use cluster=.")
+    needed = {"fgls1": se, "wls": se, "fgls2": nobs, "ols": ""}[method]
+    if needed is None:
+        what = (
+            "nobs=, the column of sample sizes" if method == "fgls2" else "se=, the column of standard errors"
+        )
+        raise UsageError(
+            f"method={method!r} needs {what}. method='fgls2' needs only sizes, and 'ols' neither."
+        )
+
+    chosen = table[select(table, subset)]
+    design = build_design(formula, chosen, also=[name for name in (needed, cluster) if name])
+    units, x = chosen.index[design.rows], design.fixed.values
+    left_out = _left_out(chosen, design, known, table.index if subset is None else None)
+    if len(units) <= x.shape[1]:
+        lost = f" Left out: {by_reason(left_out)}." if len(left_out) else ""
+        raise DataError(
+            f"{len(units)} units are too few for the {x.shape[1]} coefficients of step two.{lost}"
+        )
+    check_rank(design.fixed)
+    errors, sizes = (_precision(chosen, name, design.rows, name == needed) for name in (se, nobs))
+    clusters = None if cluster is None else pd.factorize(design.frame[cluster])[0]
+    if clusters is not None and clusters.max() == 0:
+        raise DataError(f"All units lie in one cluster of {cluster!r}. Clustered errors need at least two.")
+
+    y = design.outcome()
+    variances, counts = (None if v is None else v.to_numpy() ** p for v, p in ((errors, 2), (sizes, 1)))
+    with np.errstate(divide="ignore", invalid="ignore"):  # a leverage of 1 is refused below
+        found = fit_edv(y, x, variances, counts, method, cov_type.replace("jackknife", "model"), clusters)
+    if cov_type in ("hc2", "hc3", "jackknife") and (alone := found.leverage > 1 - 1e-10).any():
+        raise DataError(
+            f"{listing(labels(units[alone]))} alone determines a coefficient, so cov_type={cov_type!r} is "
+            "undefined. Merge rare categories, or use cov_type='model'."
+        )
+
+    notes = list(cautions)
+    if len(left_out):
+        notes.append(f"Step two leaves out {len(left_out):,} of the units: {by_reason(left_out)}.")
+    for note in notes:
+        warnings.warn(note, NestwiseWarning, stacklevel=3)
+    if found.constrained:
+        notes.append(_constraint(found))
+        warnings.warn(notes[-1], BoundaryWarning, stacklevel=3)
+    if method == "fgls2" and np.isnan(found.proportion):
+        notes.append(
+            "All units have the same size, so fgls2 weights them equally and cannot split the variance."
+        )
+
+    terms = list(design.fixed.names)
+    fit = EdvFit(
+        title=f"Two-step analysis: step two ({method})",
+        formula=formula.text,
+        params=pd.Series(found.coef, terms),
+        cov=found.cov,
+        df=pd.Series(float(found.df), terms),
+        nobs=len(units),
+        cov_type=cov_type,
+        notes=tuple(notes),
+        design=design,
+        outcome=outcome,
+        method=method,
+        cluster=cluster,
+        estimates=pd.Series(y, units, name=outcome),
+        se=errors,
+        sizes=sizes,
+        weights=pd.Series(found.weights, units, name="weight"),
+        leverage=pd.Series(found.leverage, units, name="leverage"),
+        sigma2=float(found.sigma2),
+        sampling_variance_proportion=float(found.proportion),
+        constrained=bool(found.constrained),
+        left_out=left_out,
+    )
+    if cov_type == "jackknife":
+        cov = jackknife(fit.leave_one_out().to_numpy(), found.coef)
+        return replace(fit, cov=cov, df=pd.Series(len(units) - 1.0, terms))
+    return fit
+
+
+def _precision(table: pd.DataFrame, name: str | None, rows: np.ndarray, used: bool) -> pd.Series | None:
+    """Return the standard errors or sizes of the fitted units, which must be positive if they are `used`."""
+    if name is None:
+        return None
+    values = pd.Series(numbers(find_column(table, name), name)[rows], table.index[rows], name=name)
+    if used and (bad := ~((values > 0) & np.isfinite(values))).any():
+        raise DataError(
+            f"{name!r} must be positive and finite, but is not for {listing(labels(values.index[bad]))}."
+        )
+    return values
+
+
+def _left_out(
+    table: pd.DataFrame, design: Design, known: pd.Series | None, everyone: pd.Index | None
+) -> pd.Series:
+    """Return the reason for each unit that is not fitted, including those that never reached the table."""
+    lost = table.take(np.setdiff1d(np.arange(len(table)), design.rows))
+    missing = pd.DataFrame({name: find_column(lost, name).isna().to_numpy() for name in design.frame})
+    reasons = [f"{listing(list(missing.columns[row]))} is missing" for row in missing.to_numpy()]
+    left_out = pd.Series(reasons, lost.index, dtype=object, name="reason")
+    if known is None or known.empty:
+        return left_out
+    known = known.groupby(level=list(range(known.index.nlevels)), sort=False).agg("; ".join)
+    explained = left_out.index.isin(known.index)
+    left_out[explained] += "; " + known.reindex(left_out.index[explained])
+    return (
+        left_out
+        if everyone is None
+        else pd.concat([left_out, known[~known.index.isin(everyone)].rename("reason")])
+    )
+
+
+def _constraint(found: EdvEstimate) -> str:
+    if found.sigma2 == 0:
+        return (
+            "The estimates scatter no more than their sampling error explains. The estimate of sigma2 was "
+            "negative and is set to zero, which makes the sampling variance proportion 1."
+        )
+    return (
+        "Smaller units scatter no more than larger ones. The estimate of the sampling variance was negative "
+        "and is set to zero, which makes its proportion 0 and the weights equal."
+    )

@@ -1,0 +1,179 @@
+"""Step one of a two-step analysis: the same regression in each unit."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestwise.data.columns import find_column, names_of
+from nestwise.data.design import Design, build_design
+from nestwise.data.formula import parse
+from nestwise.data.macro import by_reason
+from nestwise.errors import DataError, NestwiseWarning, UsageError, choose, listing
+from nestwise.estimators.unit_linear import Unfit, UnitEstimate
+from nestwise.models.first_step import FirstStep
+from nestwise.models.unit_models import MODELS, UnitModel, built_in, from_function
+
+
+def twostep(
+    formula: str,
+    data: pd.DataFrame,
+    groups: str | Sequence[str],
+    model: str | Callable[..., Any] = "ols",
+    weights: str | None = None,
+    stats: str | Sequence[str] | None = None,
+    *,
+    cov_type: str | None = None,
+    cluster: str | None = None,
+) -> FirstStep:
+    """Fit one regression in each group: step one of Giesecke and Kohler's (2024) ``twostep``.
+
+    Parameters
+    ----------
+    formula : str
+        The micro-level model, such as ``"y ~ x + C(sex) + age"``. It is coded once, on all rows, so that a
+        coefficient means the same in every group.
+    data : DataFrame
+    groups : str or list of str
+        The columns that together identify a macro-level unit.
+    model : {"ols", "logit", "probit", "ologit", "oprobit", "poisson"} or function
+        A function is called as ``model(formula, rows)`` with one group's complete rows. It returns a fit
+        with ``params`` and ``bse``, or a statsmodels model that is yet to be fitted.
+    weights : str, optional
+        The column of sampling weights.
+    stats : list of str, optional
+        Statistics to keep of each fit, by Stata's names; by default R². For ``"ols"``: r2, r2_a, rmse, rss,
+        mss, F, ll, df_m, df_r, N. For the others: r2_p, ll, ll_0, df_m, N. For a function: attributes of
+        its result.
+    cov_type : {"model", "robust"}, optional
+        By default ``"robust"`` with weights, and ``"model"`` without.
+    cluster : str, optional
+        The column of clusters inside the groups, for cluster-robust errors.
+
+    Returns
+    -------
+    FirstStep
+        Its `table` is Stata's ``mk2nd`` and its `edv` is step two. A group that gives no estimate, or not
+        all of them, is in `problems` with the reason.
+
+    Examples
+    --------
+    >>> import nestwise as nw
+    >>> first = nw.twostep("mAch ~ ses", nw.datasets.load("hsb82"), groups="school")
+    >>> first.table().loc[:1, ["school", "_b_ses", "_se_ses", "_n_model", "sector"]].round(2)
+       school  _b_ses  _se_ses  _n_model  sector
+    0    1224    2.51     1.77        47  Public
+    1    1288    3.26     2.08        25  Public
+    >>> first.edv("Intercept ~ sector").params.round(2).tolist()
+    [11.66, 2.23]
+    """
+    parsed, groups = parse(formula), names_of(groups)
+    if not groups or len(set(groups)) < len(groups):
+        raise UsageError("groups must name the columns that identify the units, each of them once.")
+    if callable(model):
+        if weights or cov_type or cluster:
+            raise UsageError("A model function must apply weights and compute its standard errors itself.")
+    else:
+        choose("model", model, MODELS)
+        if parsed.random:
+            raise UsageError("Step one takes no random terms: every coefficient already varies by group.")
+        cov_type = cov_type or ("robust" if weights or cluster else "model")
+        choose("cov_type", cov_type, ("robust",) if cluster else ("model", "robust"))
+
+    design = build_design(parsed, data, [groups], weights, also=names_of(cluster))
+    if callable(model):
+        stats = names_of(stats)
+        unit_model = from_function(model, design, data, stats)
+    else:
+        stats = names_of(("r2" if model == "ols" else "r2_p") if stats is None else stats)
+        unit_model = built_in(model, design, cov_type == "robust", cluster, stats)
+    units = _plain_index(design.levels[0].labels)
+    fits, reasons = _fit_units(unit_model, design)
+
+    problems = pd.Series(reasons, index=units, name="reason", dtype=object).dropna()
+    if len(empty := _without_rows(data, design, units)):
+        problems = pd.concat(
+            [problems, pd.Series("no complete rows", index=empty, name="reason", dtype=object)]
+        )
+    if not any(np.isfinite(fit.coef).any() for fit in fits):
+        raise DataError(f"No group could be fitted: {by_reason(problems)}.")
+    notes = design.dropped.notes()
+    if len(problems):
+        notes += (f"Step one is incomplete in {len(problems):,} of the groups: {by_reason(problems)}.",)
+        warnings.warn(notes[-1], NestwiseWarning, stacklevel=2)
+
+    terms = unit_model.terms
+    return FirstStep(
+        design=design,
+        data=data.copy(deep=False),
+        groups=groups,
+        model=model,
+        outcome=unit_model.outcome,
+        weights=weights,
+        cov_type=cov_type,
+        cluster=cluster,
+        params=pd.DataFrame([fit.coef for fit in fits], index=units, columns=terms),
+        bse=pd.DataFrame([fit.se for fit in fits], index=units, columns=terms),
+        df=pd.Series([fit.df for fit in fits], index=units, dtype=float),
+        sizes=pd.Series([fit.nobs for fit in fits], index=units, name="rows"),
+        stats=pd.DataFrame([fit.stats for fit in fits], index=units, columns=stats, dtype=float),
+        problems=problems,
+        notes=notes,
+    )
+
+
+def _fit_units(model: UnitModel, design: Design) -> tuple[list[UnitEstimate], list[str | None]]:
+    """Return each unit's estimates, and what is wrong with them, if anything."""
+    starts = design.levels[0].starts
+    outcomes = []
+    for rows in map(slice, starts[:-1], starts[1:]):
+        try:
+            outcomes.append((rows, model.fit(rows)))
+        except Unfit as reason:
+            outcomes.append(
+                (rows, UnitEstimate(np.empty(0), np.empty(0), 0, {}, np.nan, (f"not fitted: {reason}",)))
+            )
+
+    fits, reasons = [], []
+    for rows, fit in outcomes:
+        rest = np.full(len(model.terms) - len(fit.coef), np.nan)
+        fit = replace(fit, coef=np.append(fit.coef, rest), se=np.append(fit.se, rest))
+        missing = [term for term, value in zip(model.terms, fit.coef, strict=True) if np.isnan(value)]
+        if missing and fit.nobs:
+            fit = fit.remark(f"no estimate of {listing(missing, 4)}{_cause(missing, design, rows, fit.nobs)}")
+        fits.append(fit)
+        reasons.append("; ".join(fit.remarks) or None)
+    return fits, reasons
+
+
+def _cause(missing: list[str], design: Design, rows: slice, used: int) -> str:
+    """Say why a unit does not identify the terms `missing`."""
+    x = design.fixed.values[rows]
+    if not set(missing) & set(design.fixed.names):
+        return ", because a category of the outcome or of a predictor does not occur"
+    constant = [n for n, spread in zip(design.fixed.names, np.ptp(x, axis=0), strict=True) if not spread]
+    if constant := [name for name in constant if name != "Intercept"]:
+        return f", because {listing(constant, 4)} does not vary"
+    return "" if used < len(x) else ", because the base category does not occur or the terms are collinear"
+
+
+def _plain_index(units: pd.Index) -> pd.Index:
+    """Return the labels without the unused categories of their columns."""
+    arrays = [
+        pd.Index(np.asarray(units.get_level_values(name)), name=name).infer_objects() for name in units.names
+    ]
+    return pd.MultiIndex.from_arrays(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def _without_rows(data: pd.DataFrame, design: Design, units: pd.Index) -> pd.Index:
+    """Return the groups that lost all their rows to missing values."""
+    if not design.dropped.rows:
+        return units[:0]
+    dropped = np.ones(len(data), bool)
+    dropped[design.rows] = False
+    keys = pd.DataFrame({name: find_column(data, name).array[dropped] for name in units.names})
+    seen = _plain_index(keys.dropna().drop_duplicates().set_index(list(units.names)).index)
+    return seen[~seen.isin(units)]
