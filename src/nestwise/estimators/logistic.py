@@ -1,0 +1,200 @@
+"""Two-level logistic regression on arrays, by adaptive quadrature. Users' fits and studies both end here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nestwise.errors import choose
+from nestwise.estimators import quadrature
+from nestwise.estimators.covariance import COV_TYPES, jackknife, leave_one_out
+from nestwise.kernels import status
+from nestwise.kernels.linalg import Floats, Integers
+from nestwise.kernels.logistic_adaptation import WIDTH
+from nestwise.kernels.logistic_fit import fit_block, prepare
+from nestwise.kernels.logistic_likelihood import Evaluation, Sample, evaluate
+from nestwise.kernels.logistic_search import maximise
+
+
+@dataclass(frozen=True)
+class LogisticEstimates:
+    """The fits of a block of replications. Those that failed hold NaN.
+
+    Attributes
+    ----------
+    coef, se, df : (reps, p)
+    cov : (reps, p, p)
+    varcomp, varcomp_se : (reps, k)
+        For each effect in turn, its covariances with the earlier effects of its block, then its variance.
+        What is estimated at zero has no standard error.
+    tau : (reps, q, q)
+        The same, as the covariance matrix of the random effects.
+    llf, status, points : (reps,)
+        `points` is the number of quadrature points in each dimension at the end.
+    theta : (reps, p + k)
+        The kernel's own parameters.
+    """
+
+    coef: Floats
+    se: Floats
+    df: Floats
+    cov: Floats
+    varcomp: Floats
+    varcomp_se: Floats
+    tau: Floats
+    llf: Floats
+    status: Integers
+    points: Integers
+    theta: Floats
+
+
+def fit_many(
+    x: Floats,
+    z: Floats,
+    y: Floats,
+    starts: Integers,
+    blocks: Integers,
+    *,
+    n_quad: int | None = None,
+    cov_type: str = "model",
+) -> LogisticEstimates:
+    """Fit each replication by maximum likelihood.
+
+    Parameters
+    ----------
+    x, z : (reps or 1, rows, p) and (reps or 1, rows, q)
+        The columns of the fixed and the random effects, sorted by group; q is at most 3.
+    y : (reps, rows)
+        0 or 1.
+    starts : (reps or 1, groups + 1)
+        Each group's first row. Groups may be empty, and rows from ``starts[r, -1]`` on are ignored.
+    blocks : (q,)
+        Random effects with the same label are correlated.
+    n_quad : int, optional
+        Points in each dimension. By default they grow until the estimates stop moving.
+    cov_type : {"model", "robust", "jackknife"}
+        The jackknife costs up to 60 refits of each replication.
+    """
+    choose("cov_type", cov_type, COV_TYPES)
+    x, z, y = (np.require(a, float, ["C", "W"]) for a in (x, z, y))
+    starts, blocks = (np.require(a, np.int64, ["C", "W"]) for a in (starts, blocks))
+    p, q = x.shape[2], z.shape[2]
+    layout = _Layout.of(p, blocks)
+    theta, information, meat, back_x, back_z, llf, codes, points = fit_block(
+        x, z, y, starts, blocks, layout.products, *quadrature.rules(q, n_quad)
+    )
+    failed = codes > status.BOUNDARY
+    theta[failed], back_x[failed], back_z[failed] = 0.0, 0.0, 0.0
+    information[failed] = np.eye(theta.shape[1])
+    values, tau = layout.natural(theta, back_x, back_z)
+
+    groups = np.count_nonzero(np.diff(starts), axis=1)
+    if cov_type == "jackknife":
+        cov = np.zeros_like(information)
+        for r in np.flatnonzero(~failed):
+            fitted = Optimum(
+                x[r % len(x)], z[r % len(z)], y[r], starts[r % len(starts)], blocks, theta[r], points[r]
+            )
+            cov[r] = jackknife(fitted.without_each_group(information[r]), values[r])
+        codes[~np.isfinite(cov).all(axis=(1, 2))] = status.FAILED
+    else:
+        jacobian = layout.jacobian(theta, back_x, back_z)
+        lever = np.linalg.solve(information, jacobian.mT).mT
+        cov = lever @ (meat @ lever.mT if cov_type == "robust" else jacobian.mT)
+
+    valid = np.where(codes > status.BOUNDARY, np.nan, 1.0)[:, None]
+    values, se = values * valid, np.sqrt(np.abs(np.diagonal(cov, axis1=1, axis2=2))) * valid
+    df = (groups[:, None] - 1.0 if cov_type == "jackknife" else np.inf) * valid * np.ones(p)
+    return LogisticEstimates(
+        coef=values[:, :p],
+        se=se[:, :p],
+        df=df,
+        cov=cov[:, :p, :p] * valid[:, :, None],
+        varcomp=values[:, p:],
+        varcomp_se=np.where(values[:, p:] == 0, np.nan, se[:, p:]),
+        tau=tau * valid[:, :, None],
+        llf=llf * valid[:, 0],
+        status=codes,
+        points=points,
+        theta=theta * valid,
+    )
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where the fixed effects and the free elements of the symmetric root S stand among the parameters."""
+
+    p: int
+    rows: Integers
+    columns: Integers
+    units: Floats  # (elements, q, q): the derivative of S by each free element
+    products: Integers
+
+    @classmethod
+    def of(cls, p: int, blocks: Integers) -> "_Layout":
+        rows, columns = np.nonzero(np.tril(blocks[:, None] == blocks))
+        units, each = np.zeros((len(rows), len(blocks), len(blocks))), np.arange(len(rows))
+        units[each, rows, columns] = units[each, columns, rows] = 1
+        products = [(a, a, 0) for a in range(p)] + [(p + a, p + i, 1 + j) for a, i, j in np.argwhere(units)]
+        return cls(p, rows, columns, units, np.array(products, dtype=np.int64))
+
+    def root(self, theta: Floats, back_z: Floats) -> Floats:
+        """Return the matrices (..., q, q) that turn spherical effects into effects on the data's scale."""
+        return back_z @ np.tensordot(theta[..., self.p :], self.units, 1)
+
+    def natural(self, theta: Floats, back_x: Floats, back_z: Floats) -> tuple[Floats, Floats]:
+        """Return coefficients and variance components (..., p + k), and the effects' covariance matrices."""
+        root = self.root(theta, back_z)
+        tau = root @ root.mT
+        coef = (back_x @ theta[..., : self.p, None])[..., 0]
+        return np.concatenate([coef, tau[..., self.rows, self.columns]], axis=-1), tau
+
+    def jacobian(self, theta: Floats, back_x: Floats, back_z: Floats) -> Floats:
+        """Return the derivatives (reps, p + k, p + k) of `natural` by `theta`."""
+        half = back_z[:, None] @ self.units @ self.root(theta, back_z).mT[:, None]
+        jacobian = np.zeros(theta.shape + theta.shape[1:])
+        jacobian[:, : self.p, : self.p] = back_x
+        jacobian[:, self.p :, self.p :] = (half + half.mT)[:, :, self.rows, self.columns].mT
+        return jacobian
+
+
+class Optimum:
+    """One replication at its optimum `theta`, for what is needed group by group.
+
+    The arrays are those of `fit_many`, without the axis of replications.
+    """
+
+    def __init__(
+        self, x: Floats, z: Floats, y: Floats, starts: Integers, blocks: Integers, theta: Floats, points: int
+    ) -> None:
+        x, z, y, self.theta = (np.require(a, float, ["C", "W"]) for a in (x, z, y, theta))
+        starts, blocks = (np.require(a, np.int64, ["C", "W"]) for a in (starts, blocks))
+        p, q, k, groups = x.shape[1], z.shape[1], len(theta), len(starts) - 1
+        self.layout, self.rules = _Layout.of(p, blocks), quadrature.rules(q, int(points))
+        self.sample = Sample(np.empty((p + q, starts[-1])), starts, self.layout.products, q)
+        self.back_x, self.back_z = np.zeros((p, p)), np.zeros((q, q))
+        prepare(x, z, y, blocks, self.sample, np.zeros(k), self.back_x, self.back_z)
+        self.out = Evaluation(np.zeros((groups, WIDTH)), np.zeros((groups, k)), np.zeros(k), np.zeros((k, k)))
+        evaluate(self.theta, self.sample, self.rules.values.reshape(4, -1), 1e-10, False, self.out)
+
+    def random_effects(self) -> Floats:
+        """Return each group's conditional modes (groups, q), on the data's scale."""
+        return self.out.modes[:, : self.sample.n_effects] @ self.layout.root(self.theta, self.back_z).T
+
+    def without_each_group(self, information: Floats) -> Floats:
+        """Return the estimates (groups, p + k) without each group that has rows; NaN where there are none."""
+        starts, columns = self.sample.starts, self.sample.columns
+        observed = np.flatnonzero(np.diff(starts))
+        scores = self.out.scores[observed]
+        steps = np.linalg.solve(information * (1 - 1 / len(observed)), scores.T).T
+
+        def refit(position: int) -> Floats:
+            # A row of zeros has probability 1/2 whatever the parameters, which takes it out of the fit.
+            rows = slice(*starts[observed[position] :][:2])
+            kept, theta = columns[:, rows].copy(), self.theta.copy()
+            columns[:, rows] = 0.0
+            code = maximise(theta, self.sample, *self.rules, Evaluation(*(a.copy() for a in self.out)))[0]
+            columns[:, rows] = kept
+            return theta if code <= status.BOUNDARY else np.full_like(theta, np.nan)
+
+        thetas = leave_one_out(self.theta - steps, (steps * scores).sum(axis=1), refit)
+        return self.layout.natural(thetas, self.back_x, self.back_z)[0]
