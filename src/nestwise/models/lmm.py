@@ -1,0 +1,166 @@
+"""Linear mixed models from a formula."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestwise.data.design import Design
+from nestwise.data.formula import parse
+from nestwise.errors import DataError, NestwiseWarning, choose
+from nestwise.estimators import linear
+from nestwise.estimators.covariance import COV_TYPES
+from nestwise.estimators.linear_clusters import NoEstimate
+from nestwise.kernels import status
+from nestwise.kernels.linalg import Floats
+from nestwise.models.lmm_fit import LinearMixedFit
+from nestwise.models.random_terms import RandomPart, mixed_design
+from nestwise.models.results import announce
+
+
+def lmm(
+    formula: str,
+    data: pd.DataFrame,
+    reml: bool | None = None,
+    cov_type: str | None = None,
+    weights: str | None = None,
+    *,
+    scale_weights: bool = True,
+) -> LinearMixedFit:
+    """Fit a linear mixed model with two or three nested levels.
+
+    Parameters
+    ----------
+    formula
+        In lme4's notation: ``(1 + x | g)`` for correlated effects, ``(1 + x || g)`` for independent
+        ones, and ``(1 | a/b)`` or ``(1 | a) + (1 | a:b)`` for three levels. It is Python code.
+    data
+        Incomplete rows are dropped, and the result says so.
+    reml
+        Restricted (True) or full (False) maximum likelihood. The default is True, or with weights False.
+    cov_type
+        ``"model"``, with Satterthwaite's degrees of freedom; ``"robust"``, Mplus's MLR; or
+        ``"jackknife"``, one top-level cluster out. The default is the first, or with weights the last.
+    weights
+        The column of each row's sampling weight.
+    scale_weights
+        Whether the weights are scaled to sum to each innermost group's size. If not, they are used
+        as they are, as in Stata's ``mixed``, and the estimates depend on their scale.
+
+    Returns
+    -------
+    LinearMixedFit
+        A maximum on the boundary is returned as `singular`, with a `BoundaryWarning`.
+
+    Raises
+    ------
+    DataError
+        If the data or the formula cannot be used, or the model is not identified.
+    FitError
+        If no maximum was found.
+
+    Examples
+    --------
+    >>> import nestwise as nw
+    >>> fit = nw.lmm("mAch ~ cses * sector + (1 + cses | school)", nw.datasets.load("hsb82"))
+    >>> fit.params.round(2).to_list()
+    [11.39, 2.8, 2.81, -1.34]
+    >>> fit.random_effects["school"].shape
+    (160, 2)
+    """
+    reml = weights is None if reml is None else reml
+    cov_type = ("model" if weights is None else "jackknife") if cov_type is None else cov_type
+    choose("reml", reml, (True, False))
+    choose("cov_type", cov_type, COV_TYPES)
+    choose("scale_weights", scale_weights, (True, False))
+    design, random = mixed_design(parse(formula), data, weights)
+    top, bottom, y = design.levels[0], design.levels[-1], design.outcome()
+    options: dict[str, Any] = {"starts": bottom.starts, "blocks": random.blocks}
+    if top is not bottom:
+        options |= {"outer": int((random.levels == 0).sum()), "clusters": top.children(bottom)}
+    notes = design.dropped.notes()
+    if design.weights is not None:
+        if not linear.variances_identified(random.z, **options):  # unequal weights would hide it
+            raise _not_identified(random)
+        options["weights"] = design.weights
+        if scale_weights:
+            means = np.add.reduceat(design.weights, bottom.starts[:-1]) / bottom.sizes
+            options |= {"weights": design.weights / means[bottom.codes], "counts": bottom.sizes}
+        notes += _weight_notes(bottom.name, scale_weights, cov_type)
+    options |= {"reml": bool(reml), "cov_type": cov_type}
+
+    try:
+        estimate = linear.fit(design.fixed.values, random.z, y, **options)
+    except NoEstimate as failure:
+        _explain(failure, design, random, y)
+        announce(failure.status, "")
+        raise
+    residual = float(estimate.varcomp[-1])
+    if estimate.status == status.BOUNDARY:
+        notes += announce(estimate.status, random.boundary_note(estimate.effects_cov, residual))
+    terms = pd.Index(design.fixed.names)
+    return LinearMixedFit(
+        title=f"Linear mixed model, by {'REML' if reml else 'maximum likelihood'}",
+        formula=formula,
+        params=pd.Series(estimate.coef, terms),
+        cov=estimate.cov[: len(terms), : len(terms)],
+        df=pd.Series(estimate.df, terms),
+        nobs=len(y),
+        cov_type=cov_type,
+        notes=notes,
+        llf=estimate.llf,
+        singular=estimate.status == status.BOUNDARY,
+        n_groups=pd.Series([len(level) for level in design.levels], [level.name for level in design.levels]),
+        icc=random.icc(estimate.effects_cov, residual, options.get("weights")),
+        varcomp=pd.DataFrame(
+            {"estimate": estimate.varcomp, "se": estimate.varcomp_se}, [*random.labels(), "var(Residual)"]
+        ),
+        singletons=int((bottom.sizes == 1).sum()),
+        reml=bool(reml),
+        design=design,
+        random=random,
+        estimate=estimate,
+        options=options,
+    )
+
+
+def _weight_notes(group: str, scaled: bool, cov_type: str) -> tuple[str, ...]:
+    how = f"scaled to the size of each group of {group!r}" if scaled else "unscaled, so their scale matters"
+    notes = (f"The sampling weights are {how}. The log-likelihood is a pseudo-likelihood.",)
+    if cov_type != "model":
+        return notes
+    caution = "Model-based standard errors do not allow for sampling weights: use 'jackknife' or 'robust'."
+    warnings.warn(caution, NestwiseWarning, stacklevel=3)
+    return (*notes, caution)
+
+
+def _not_identified(random: RandomPart) -> DataError:
+    return DataError(
+        f"The variances are not identified: different values of {', '.join(random.labels())} and the residual "
+        "variance fit these data equally well. This happens when a random slope's predictor is constant "
+        "within groups, or when every group has the same few values of it, as with two time points. "
+        "Remove that slope, or its correlation with the intercept by writing || for |."
+    )
+
+
+def _explain(failure: NoEstimate, design: Design, random: RandomPart, y: Floats) -> None:
+    """Raise a `DataError` if the data are why a fit failed."""
+    top, bottom, outcome = design.levels[0], design.levels[-1], design.formula.outcome
+    if failure.cluster is not None:
+        raise DataError(
+            f"The jackknife cannot fit the model without the group {top.labels.to_list()[failure.cluster]!r} of "
+            f"{top.name!r}: some term rests on that group alone. Remove the term, or choose another cov_type."
+        ) from None
+    fixed, within = linear.unexplained(design.fixed.values, random.z, y, bottom.starts)
+    if fixed == 0:
+        raise DataError(
+            f"The fixed terms predict {outcome!r} exactly, so there is no variance to model."
+        ) from None
+    if failure.status == status.NOT_IDENTIFIED:
+        raise _not_identified(random) from None
+    if within < 1e-16:
+        raise DataError(
+            f"Within the groups of {bottom.name!r}, {outcome!r} is constant or predicted exactly, so the "
+            "residual variance is zero and the likelihood has no maximum. Model the groups' own values instead."
+        ) from None
