@@ -16,6 +16,7 @@ from tqdm import tqdm
 from nestwise import limits
 from nestwise.errors import DataError, NestwiseWarning
 from nestwise.simulation.blocks import Block, Fits, compute
+from nestwise.simulation.cluster import on_cluster
 from nestwise.simulation.results import Simulation
 from nestwise.simulation.store import Store, default_folder
 from nestwise.simulation.study import Study
@@ -27,6 +28,7 @@ def simulate(
     seed: int = 0,
     *,
     workers: int | None = None,
+    scheduler: str | None = None,
     store: str | Path | bool = True,
     progress: bool = True,
 ) -> Simulation:
@@ -38,6 +40,9 @@ def simulate(
     ----------
     workers : int, optional
         Threads. By default NESTWISE_WORKERS, or else one for each core.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers then compute the blocks in the place of threads.
+        By default NESTWISE_SCHEDULER.
     store : path or bool
         Where finished blocks are kept, so that an interrupted run resumes. True means
         NESTWISE_STORE, or else the user's cache folder; False keeps nothing.
@@ -60,7 +65,11 @@ def simulate(
 
     total = sum(block.count for block in missing.values())
     bar = tqdm(desc=study.name, total=total, unit=" samples", delay=1, smoothing=0.05, disable=not progress)
-    with bar, closing(_on_threads(study, seed, missing, workers, cache)) as finished:
+    if missing and (address := scheduler or os.environ.get("NESTWISE_SCHEDULER")):
+        finished = on_cluster(study, seed, missing, address, cache)
+    else:
+        finished = _on_threads(study, seed, missing, workers, cache)
+    with bar, closing(finished):
         for i, result in finished:
             done[i] = result
             bar.update(blocks[i].count)

@@ -7,6 +7,7 @@ import os
 import sys
 import types
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -69,16 +70,29 @@ def study_key(study: Study, seed: int) -> str:
     That is the generator and methods with every value that they capture, the source of the modules
     that they reach, and the versions of the packages underneath.
     """
-    pickled = io.BytesIO()
-    recorder = _Recorder(pickled)
-    recorder.dump((study.generate, dict(study.methods), study.batched, study.block_size, seed))
-    modules = recorder.modules | {__name__}
-    packages = {name.partition(".")[0] for name in modules} | {"numpy", "scipy", "numba", "pandas"}
-    versions = [(name, _version(name)) for name in sorted(packages)]
+    pickled, modules = _recorded((study.generate, dict(study.methods), study.batched, study.block_size, seed))
     # After an edit, the files no longer describe the loaded code: share nothing with other processes.
     private = _PROCESS if edited_since_start(modules) else ""
-    code = repr((source_digest(modules), versions, sys.version_info[:2], private))
-    return hashlib.sha256(pickled.getvalue() + code.encode()).hexdigest()[:20]
+    return hashlib.sha256(pickled + repr((code_versions(modules), private)).encode()).hexdigest()[:20]
+
+
+def reached_modules(study: Study) -> set[str]:
+    """Name the modules that a study's generator and methods refer to."""
+    return _recorded((study.generate, dict(study.methods)))[1]
+
+
+def code_versions(modules: Collection[str]) -> dict[str, str]:
+    """Identify the code behind `modules`: their source, Python, and the packages underneath."""
+    packages = {name.partition(".")[0] for name in modules} | {"numpy", "scipy", "numba", "pandas"}
+    versions = {name: _version(name) for name in sorted(packages)}
+    return {"source": source_digest(modules), "Python": "{}.{}".format(*sys.version_info), **versions}
+
+
+def _recorded(value: Any) -> tuple[bytes, set[str]]:
+    pickled = io.BytesIO()
+    recorder = _Recorder(pickled)
+    recorder.dump(value)
+    return pickled.getvalue(), recorder.modules | {__name__}
 
 
 def _version(package: str) -> str:
