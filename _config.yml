@@ -47,4 +47,5 @@ sphinx:
     napoleon_use_ivar: true
     napoleon_use_rtype: false
     toc_object_entries_show_parents: hide
-    add_module_names: true
+    default_role: code
+    python_use_unqualified_type_names: true

@@ -27,8 +27,9 @@ _SHORT_WARNINGS = (
     "lambda message, category, *_, **__: 'Warning (%s): %s\\n' % (category.__name__, message)"
 )
 _WARNING = re.compile(r"Warning \(\w+\): .*")
-_SHORT_ERRORS = {
-    **{kind.__name__: kind for kind in (DataError, *DataError.__subclasses__(), FitError)},
+_SHORT_ERRORS: dict[str, type[Exception]] = {
+    **{kind.__name__: kind for kind in (DataError, *DataError.__subclasses__())},
+    "FitError": FitError,
     **dict.fromkeys(["OSError", "FileNotFoundError", "PermissionError", "ConnectionError"], OSError),
 }
 

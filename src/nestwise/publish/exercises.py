@@ -15,7 +15,8 @@ def _is_solution(cell: NotebookNode) -> bool:
 
 def folded(notebook: NotebookNode) -> NotebookNode:
     """Return a copy for a web page: each exercise in a box, each solution folded away."""
-    copy, cells = deepcopy(notebook), []
+    copy = deepcopy(notebook)
+    cells: list[NotebookNode] = []
     for solution, run in groupby(copy.cells, _is_solution):
         if solution:
             opening = new_markdown_cell('<details class="nw-solution"><summary>Solution</summary>')
@@ -31,7 +32,8 @@ def folded(notebook: NotebookNode) -> NotebookNode:
 
 def for_students(notebook: NotebookNode) -> NotebookNode:
     """Return a copy with an empty cell in the place of each solution."""
-    copy, cells = deepcopy(notebook), []
+    copy = deepcopy(notebook)
+    cells: list[NotebookNode] = []
     for number, (solution, run) in enumerate(groupby(copy.cells, _is_solution)):
         cells += [new_code_cell("# Your answer", id=f"answer-{number}")] if solution else run
     copy.cells = cells

@@ -117,14 +117,14 @@ def _parse(text: str, kind: Any) -> Any:
     if kind is str:
         return text
     text = text.strip()
-    if (get_origin(kind) or kind) is list and not text.startswith("["):
-        return [_parse(part.strip(), _item(kind)) for part in text.split(",") if part.strip()]
-    if text.lower() in _WORDS:
-        return _checked(_WORDS[text.lower()], kind)
     try:
-        value = json.loads(text)
+        value = _WORDS[text.lower()] if text.lower() in _WORDS else json.loads(text)
     except ValueError:
         value = kind(text) if kind in (int, float) else text
+    if (get_origin(kind) or kind) is list and not isinstance(value, list):
+        # A shell may have taken the quotes out of JSON, or left Python's in.
+        parts = (text[1:-1] if text[:1] + text[-1:] == "[]" else text).split(",")
+        return [_parse(part.strip(" '\""), _item(kind)) for part in parts if part.strip()]
     return _checked(value, kind)
 
 

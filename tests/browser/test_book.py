@@ -1,0 +1,115 @@
+"""Open every page of a built book in chromium, from disk and with no network. Run by `make test-book`."""
+
+import os
+import re
+import shutil
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+BOOK = Path(os.environ.get("NESTWISE_BOOK", "_build/html")).resolve()
+PAGES = sorted(path for part in ("book", "notebooks") for path in (BOOK / part).rglob("*.html"))
+DESKTOP, PHONE = {"width": 1400, "height": 900}, {"width": 375, "height": 740}
+DEBRIS = {
+    "a traceback": r"Traceback \(most recent",
+    "a warning": r"\w+Warning: |Warning \(\w+\):",
+    "a progress bar": r"\d+%\||samples/s",
+    "a local path": r"(?<![\w./])/(tmp|home|root|Users|private|var|opt|usr)/|site-packages|[A-Z]:\\Users",
+    "an object's repr": r" at 0x[0-9a-f]+|<Figure size|<Axes|np\.float64\(",
+}
+# What sticks out of the window with no scrolling box around it.
+OVERFLOWING = """() => [...document.querySelectorAll('.bd-article *')].filter(element => {
+    if (element.closest('mjx-assistive-mml')) return false;
+    if (element.getBoundingClientRect().right <= innerWidth + 1) return false;
+    for (let box = element.parentElement; !box.matches('.bd-article'); box = box.parentElement)
+        if (getComputedStyle(box).overflowX !== 'visible') return false;
+    return true;
+}).slice(0, 3).map(element => element.outerHTML.slice(0, 150))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Install chromium."
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def tab(browser):
+    """A tab that fails its test if a script throws, a file is missing, or anything asks for the network."""
+    page, problems = browser.new_page(viewport=DESKTOP), []
+    page.route(re.compile("^https?:"), lambda route: route.abort())
+    page.on("requestfailed", lambda request: problems.append(f"could not load {request.url}"))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    yield page
+    page.close()
+    assert not problems
+
+
+@cache
+def anchors(path):
+    return set(re.findall(r'\bid="([^"]+)"', path.read_text("utf-8")))
+
+
+def is_broken(url):
+    parts = urlsplit(url)
+    target = Path(url2pathname(parts.path))
+    if not (target.is_file() and target.is_relative_to(BOOK)):
+        return True
+    return bool(parts.fragment) and unquote(parts.fragment) not in anchors(target)
+
+
+def test_the_index_opens_the_first_page(tab):
+    tab.goto((BOOK / "index.html").as_uri())
+    expect(tab.locator(".bd-article h1")).to_be_visible()
+    assert tab.url in [path.as_uri() for path in PAGES]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(BOOK).as_posix())
+def test_page(path, tab):
+    tab.goto(path.as_uri())
+    tab.evaluate("document.querySelectorAll('.bd-article details').forEach(details => details.open = true)")
+    tab.evaluate("async () => { await window.MathJax?.startup?.promise }")
+    article = tab.locator(".bd-article")
+
+    assert article.locator(".math:not(:has(mjx-container)), mjx-merror").all_text_contents() == []
+    unknown_macros = article.locator("mjx-assistive-mml mtext[mathcolor=red]")
+    assert unknown_macros.all_text_contents() == []
+
+    for image in article.locator("img").all():
+        assert image.evaluate("image => image.naturalWidth") > 0
+        assert image.get_attribute("alt").strip()
+    assert article.locator(".cell_output img").count() <= article.locator(".nw-caption").count()
+    links = tab.locator("a[href]").evaluate_all("links => links.map(link => link.href)")
+    assert [url for url in links if url.startswith("file:") and is_broken(url)] == []
+
+    text = article.inner_text()
+    assert {what: found[0] for what, pattern in DEBRIS.items() if (found := re.search(pattern, text))} == {}
+    assert article.locator("table.dataframe:not(.nw-data)").count() == 0, "a raw DataFrame"
+
+    for size in (DESKTOP, PHONE):
+        tab.set_viewport_size(size)
+        assert tab.evaluate(OVERFLOWING) == []
+        assert tab.evaluate("document.documentElement.scrollWidth") <= size["width"]
+
+
+def test_search_finds_a_term(tab):
+    tab.goto((BOOK / "search.html").as_uri() + "?q=SLURM")
+    expect(tab.locator("#search-results a[href*='reference/simulation.html']").first).to_be_visible()
+
+
+@pytest.mark.parametrize("name", ["contextual-explorer", "sparse-explorer"])
+def test_an_explorers_control_changes_its_chart(name, tab):
+    tab.goto((BOOK / f"notebooks/{name}.html").as_uri())
+    explorer = tab.locator(".nw-explorer").first
+    chart = explorer.locator("svg, canvas").first
+    before = chart.screenshot()
+    control = explorer.locator("select").first
+    control.select_option(index=1 if control.evaluate("select => select.selectedIndex") == 0 else 0)
+    assert chart.screenshot() != before

@@ -1,0 +1,163 @@
+"""After each fault, the command ends with an undisturbed run's result files, or with a clear error.
+
+Two builds in one folder are in test_folder.py, and the faults of a cluster in test_cluster.py.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
+
+# Each block leaves a line in `drawn`. While the file `stall` exists, the fourth block never ends.
+STUDY = """
+import os, time
+import numpy as np
+import nestwise as nw
+
+def generate(condition, rng, size):
+    with open("drawn", "a") as log:
+        print(condition["n"], file=log)
+    while condition["n"] == 5 and os.path.exists("stall"):
+        time.sleep(0.05)
+    return rng.normal(size=(size, condition["n"]))
+
+def mean(condition, samples):
+    error = samples.std(axis=1, keepdims=True)
+    return nw.Estimates(["mu"], samples.mean(axis=1, keepdims=True), error, np.zeros(len(samples)))
+
+study = nw.Study("s", nw.grid(n=[2, 3, 4, 5, 6]), generate, {"mean": mean}, {"mu": 0}, True, block_size=4000)
+nw.simulate(study, 4000, 1).summary().to_csv(os.environ["NESTWISE_RESULTS"] + "/study.csv")
+"""
+RUN = ["run", "study.ipynb", "--workers", "1"]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("NESTWISE_RESULTS", str(folder))
+        exec(STUDY.replace("4000, 1)", "4000, 1, store=False)"), {})
+    return (folder / "study.csv").read_bytes()
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch, write_notebook):
+    monkeypatch.chdir(tmp_path)
+    write_notebook(tmp_path / "study.ipynb", ("code", STUDY))
+    return tmp_path
+
+
+def start(prelude="", **options):
+    code = f"{prelude}\nfrom nestwise.cli import main\nmain()"
+    return subprocess.Popen([sys.executable, "-c", code, *RUN], stderr=subprocess.PIPE, text=True, **options)
+
+
+def until(condition):
+    deadline = time.monotonic() + 120  # only so that a fault in the test cannot hang the suite
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def stalled(here):
+    """Start the command and wait until it is in mid-study; return it and its kernel."""
+    (here / "stall").touch()
+    process = start("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
+    until(lambda: (here / "drawn").exists() and "5" in (here / "drawn").read_text())
+    (kernel,) = psutil.Process(process.pid).children()
+    return process, kernel
+
+
+def ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_ctrl_c_stops_in_mid_block_and_leaves_no_kernel(here):
+    process, kernel = stalled(here)
+    process.send_signal(signal.SIGINT)
+    message = process.communicate(timeout=120)[1]
+    assert process.returncode == 130 and "Finished work is kept" in message and "Traceback" not in message
+    assert ended(kernel)
+    assert len(list(here.glob("_build/store/*/*.parquet"))) == 3
+
+
+def test_kill_9_and_a_truncated_block_cost_only_the_unfinished_work(here, command, undisturbed):
+    process, kernel = stalled(here)
+    process.kill()
+    process.communicate(timeout=120)
+    until(lambda: ended(kernel))
+    block = next(here.glob("_build/store/*/*.parquet"))
+    block.write_bytes(block.read_bytes()[:1000])
+    (here / "stall").unlink()
+    (here / "drawn").unlink()
+    assert command(*RUN).exit_code == 0
+    assert (here / "_build/results/study.csv").read_bytes() == undisturbed
+    assert len((here / "drawn").read_text().split()) == 3  # the truncated block, and the last two
+
+
+def test_a_full_disk_is_a_short_message_and_leaves_no_damaged_file(here, command, undisturbed):
+    # No file may grow past 20 kB, so a block's write fails half way, as it does on a full disk.
+    process = start("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))")
+    message = process.communicate(timeout=120)[1]
+    assert process.returncode == 1 and "File too large" in message and "Traceback" not in message
+    assert not list(here.glob("_build/store/*/*"))
+    assert command(*RUN).exit_code == 0
+    assert (here / "_build/results/study.csv").read_bytes() == undisturbed
+
+
+KERNEL_STUDY = """
+import numpy as np
+import nestwise as nw
+from nestwise.kernels.outer import outer
+
+def method(condition, samples):
+    return nw.Estimates(["mu"], samples + outer(), samples + 1, np.zeros(len(samples)))
+
+study = nw.Study("s", nw.grid(n=[1]), lambda c, rng, n: np.zeros((n, 1)), {"m": method}, {"mu": 0}, True)
+print(nw.simulate(study, 2).replications()["estimate"][0])
+"""
+
+
+def add_kernels(site, value):
+    """Add a kernel that calls one in another file, the case that numba's own cache gets wrong."""
+    head = "from nestwise.kernels.compile import kernel\n"
+    (site / "nestwise/kernels/inner.py").write_text(f"{head}@kernel\ndef inner():\n    return {value}\n")
+    if not (outer := site / "nestwise/kernels/outer.py").exists():
+        outer.write_text(
+            f"{head}from nestwise.kernels.inner import inner\n@kernel\ndef outer():\n    return inner()\n"
+        )
+
+
+def test_an_edited_kernel_gives_no_stale_code_or_result(package_copy, tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(package_copy), "NESTWISE_CACHE": str(tmp_path / "cache")}
+    for value in (1.0, 22.0):
+        add_kernels(package_copy, value)
+        assert float(subprocess.check_output([sys.executable, "-c", KERNEL_STUDY], env=environment)) == value
+
+
+def test_a_read_only_install_runs_and_is_never_written_to(package_copy, here, write_notebook, contents):
+    add_kernels(package_copy, 7.5)
+    write_notebook(here / "study.ipynb", ("code", KERNEL_STUDY))
+    before, paths = contents(package_copy), list(package_copy.rglob("*"))
+    environment = {"PYTHONPATH": str(package_copy), "NESTWISE_CACHE": str(here / "cache")}
+    try:
+        for path in paths:
+            path.chmod(0o555)
+        process = start(env=os.environ | environment | {"PYTHONDONTWRITEBYTECODE": "1"})
+        message = process.communicate(timeout=120)[1]
+    finally:
+        for path in paths:
+            path.chmod(0o755)
+    assert process.returncode == 0, message
+    assert '<pre class="output">7.5' in (here / "_build/study.html").read_text()
+    assert contents(package_copy) == before  # permissions do not hold root back

@@ -1,0 +1,58 @@
+import threading
+
+import pytest
+
+from nestwise import DataError
+from nestwise.publish.folder import OutputFolder
+
+
+def publish(root, files, job="build", inputs=(), keep=()):
+    folder = OutputFolder(root, inputs)
+    with folder.claimed():
+        for name, text in files.items():
+            (folder.scratch / "new" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder.scratch / "new" / name).write_text(text)
+        folder.publish(folder.scratch / "new", job, keep)
+
+
+def visible(root):
+    return {path.name: path.read_text() for path in (root / "html").iterdir()}
+
+
+def test_only_its_own_unchanged_files_are_removed(tmp_path):
+    publish(tmp_path, {"html/old": "1", "html/edited": "1", "html/kept": "1", "html/page": "1"})
+    publish(tmp_path, {"html/report": "1"}, job="run")
+    (tmp_path / "html/edited").write_text("mine")
+    (tmp_path / "html/CNAME").write_text("mine")
+    publish(tmp_path, {"html/page": "2"}, keep=("html/kept",))
+    assert visible(tmp_path) == {"page": "2", "kept": "1", "report": "1", "edited": "mine", "CNAME": "mine"}
+
+
+def test_someone_elses_file_stops_everything(tmp_path):
+    publish(tmp_path, {"html/page": "1"})
+    (tmp_path / "html/notes").write_text("mine")
+    with pytest.raises(DataError, match="not written by nestwise"):
+        publish(tmp_path, {"html/page": "2", "html/notes": "2"})
+    assert visible(tmp_path) == {"page": "1", "notes": "mine"}
+
+
+def test_an_earlier_output_that_is_now_an_input_is_neither_replaced_nor_removed(tmp_path):
+    publish(tmp_path, {"html/table": "1"})
+    with pytest.raises(DataError, match="is an input"):
+        publish(tmp_path, {"html/table": "2"}, inputs=[tmp_path / "html/table"])
+    publish(tmp_path, {"html/other": "2"}, inputs=[tmp_path / "html/table"])
+    assert visible(tmp_path) == {"table": "1", "other": "2"}
+
+
+def test_a_second_build_in_one_folder_waits_for_the_first(tmp_path, capsys):
+    first = OutputFolder(tmp_path)
+    second = threading.Thread(target=publish, args=(tmp_path, {"html/page": "second"}))
+    with first.claimed():
+        (first.scratch / "draft").write_text("first")
+        second.start()
+        while "Waiting for another build" not in capsys.readouterr().err:
+            second.join(0.02)
+            assert second.is_alive()
+        assert (first.scratch / "draft").exists() and not (tmp_path / "html").exists()
+    second.join()
+    assert visible(tmp_path) == {"page": "second"}
