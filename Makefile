@@ -1,0 +1,48 @@
+# Needs only Python 3.11 or later and make. Pass options as in: make book ARGS="--reps 50"
+PYTHON ?= python3
+VENV ?= .venv
+BOOK ?= _build/html
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps
+
+.PHONY: book test test-book lint bench install lock
+
+book: $(VENV)/.installed
+	$(BIN)/nestwise build $(ARGS)
+
+test: $(VENV)/.installed
+	$(BIN)/python -m pytest $(ARGS)
+
+# Opens every page of a built book in chromium, which must be on the PATH.
+test-book: $(VENV)/.installed-dev
+	NESTWISE_BOOK="$(BOOK)" $(BIN)/python -m pytest tests/browser $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers need R: see book/reference/benchmarks.md.
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
+	@echo "Installing the locked packages into $(VENV). This takes a minute or two, once."
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --requirement requirements.lock
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed requirements-dev.lock
+	$(INSTALL) --requirement requirements-dev.lock
+	touch $@
+
+# After a change to the dependencies. Needs uv.
+LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock"
+lock:
+	$(LOCK) --extra cluster --extra test --output-file requirements.lock $(ARGS)
+	$(LOCK) --all-extras --constraint requirements.lock --output-file requirements-dev.lock $(ARGS)

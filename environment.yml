@@ -1,0 +1,26 @@
+# From the root of a clone: conda env create -f environment.yml && conda activate nestwise && nestwise build
+name: nestwise
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - distributed>=2024.8
+  - formulaic>=1.1
+  - hypothesis>=6.100
+  - ipykernel>=6.29
+  - jupyter-book>=1.0.4.post1,<2
+  - matplotlib-base>=3.9,<3.13
+  - numba>=0.61
+  - numpy>=2
+  - openpyxl>=3.1
+  - pandas>=2.3
+  - papermill>=2.6
+  - pyarrow>=16
+  - pytest>=8.2
+  - scipy>=1.13
+  - seaborn>=0.13
+  - statsmodels>=0.14.4
+  - pip
+  - pip:
+      - --editable .  # with pyreadstat and the other small packages that pyproject.toml lists
