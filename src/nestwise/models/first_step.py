@@ -134,7 +134,12 @@ class FirstStep:
 
     def find(self, name: str) -> tuple[str, str]:
         """Return the term or statistic that `name` means, and its column in `table`."""
-        return find_outcome(name, list(self.params.columns), list(self.stats.columns))
+        return find_outcome(
+            name,
+            list(self.params.columns),
+            list(self.stats.columns),
+            "a coefficient or statistic of step one",
+        )
 
     def edv(
         self,

@@ -23,11 +23,11 @@ def stata_names(terms: Sequence[str]) -> list[str]:
     return [name if counts[name] == 1 else term for name, term in zip(names, terms, strict=True)]
 
 
-def find_outcome(name: str, terms: Sequence[str], stats: Sequence[str]) -> tuple[str, str]:
+def find_outcome(name: str, terms: Sequence[str], stats: Sequence[str], kind: str) -> tuple[str, str]:
     """Return the term or statistic that `name` means, and its column in the table.
 
     `name` is the term as the fit prints it, the table's column with or without its prefix, or a variable
-    that occurs in one term only.
+    that occurs in one term only. `kind` says in a refusal what was expected.
     """
     short = stata_names(terms)
     known = [(term, f"_b_{s}", s) for term, s in zip(terms, short, strict=True)]
@@ -44,11 +44,8 @@ def find_outcome(name: str, terms: Sequence[str], stats: Sequence[str]) -> tuple
     if len(using) == 1:
         return using[0][0], using[0][1]
     options = [*terms, *stats]
-    hint = "" if using else suggestion(name, options)
-    raise UsageError(
-        f"{name!r} is not {'one' if using else 'a'} coefficient or statistic of step one. "
-        f"Name one of {listing(options, 20)}.{hint}"
-    )
+    fault, hint = ("occurs in several terms", "") if using else (f"is not {kind}", suggestion(name, options))
+    raise UsageError(f"{name!r} {fault}. Name one of {listing(options, 20)}.{hint}")
 
 
 def _stata_name(term: str) -> str:

@@ -1,2 +1,9 @@
+from .macro_diagnostics import avplot as avplot
+from .macro_diagnostics import cprplot as cprplot
+from .micro_diagnostics import microcpr as microcpr
+from .micro_diagnostics import microdfb as microdfb
 from .theme import COLORS as COLORS
 from .theme import themed as themed
+from .unit_estimates import dot as dot
+from .unit_estimates import qnorm as qnorm
+from .unit_lines import regby as regby
