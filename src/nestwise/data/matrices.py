@@ -33,7 +33,7 @@ class Matrix:
 def variables(text: str) -> tuple[str, ...]:
     """Return the names of the columns that an expression reads."""
     factors = [factor for term in expression(text) for factor in term.factors]
-    return tuple(dict.fromkeys(name for factor in factors for name in _reads(factor)))
+    return tuple(dict.fromkeys(name for factor in factors for name in factor_columns(factor)))
 
 
 def model_matrix(text: str, frame: pd.DataFrame) -> Matrix:
@@ -70,7 +70,7 @@ def check_rank(matrix: Matrix) -> None:
         raise DataError(f"{matrix.names[j]!r} {cause}, so its effect cannot be estimated. Remove that term.")
 
 
-def _reads(factor: Factor) -> list[str]:
+def factor_columns(factor: Factor) -> list[str]:
     """List a factor's columns; formulaic's own list misses ``poly(x, 2)``, ``a.b`` and ``scale``."""
     if factor.eval_method.value != "python":
         return [factor.expr] if factor.eval_method.value == "lookup" else []
@@ -147,7 +147,7 @@ def _check_width(text: str, frame: pd.DataFrame) -> None:
     for term in expression(text):
         width = 1
         for factor in term.factors:
-            for name in _reads(factor):
+            for name in factor_columns(factor):
                 direct = factor.expr == name and frame[name].dtype == "category"
                 if direct or factor.expr.startswith((f"C({name})", f"C({name},", f"C(`{name}`")):
                     width *= max(frame[name].nunique() - 1, 1)

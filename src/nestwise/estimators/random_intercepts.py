@@ -1,0 +1,133 @@
+"""Maximum likelihood for several responses with random intercepts: start, optimise, covariance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nestwise.estimators.covariance import jackknife, leave_one_out, sandwich
+from nestwise.kernels import status
+from nestwise.kernels.contextual_likelihood import evaluate
+from nestwise.kernels.contextual_search import maximise
+from nestwise.kernels.contextual_slopes import regression_form
+from nestwise.kernels.contextual_statistics import Statistics
+from nestwise.kernels.linalg import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """The maximum for p regressors and d responses. Levels count from the rows (0) up to the clusters (2).
+
+    Attributes
+    ----------
+    coef, sigma : (p, d), (3, d, d)
+    live : (3, d)
+        Whether a response has variance at a level; if not, it is held at zero.
+    lost : (3,)
+        How far the covariance of a level's live responses falls short of full rank.
+    free, scores, bread
+        As in `maximise`.
+    """
+
+    status: int
+    llf: float
+    coef: Floats
+    sigma: Floats
+    live: np.ndarray
+    lost: Integers
+    free: np.ndarray
+    scores: Floats
+    bread: Floats
+
+
+class LeanedOnError(ArithmeticError):
+    """The model cannot be fitted without the cluster ``args[0]``, so it has no jackknife."""
+
+
+def optimise(data: Statistics, p: int, live: np.ndarray) -> Optimum:
+    """Fit the d responses that follow the first `p` columns, where `live` is (3, d)."""
+    d = live.shape[1]
+    # A regressor that varies inside groups cannot predict a response that does not.
+    free_coef = np.ones((p, d), dtype=bool)
+    free_coef[data.varying[data.varying < p]] = live[0]
+    free_sigma = (live[:, :, None] & live[:, None, :])[:, np.tri(d, dtype=bool)]
+    free = np.concatenate((free_coef.ravel(), free_sigma.ravel()))
+    coef, sigma = _start(data, free_coef, live)
+    code, llf, scores, bread, reliabilities = maximise(data, coef, sigma, free, -1)
+
+    rows, groups, inside = data.sizes.sum(), len(data.sizes), live[0].sum()
+    llf -= 0.5 * np.log(2 * np.pi) * (inside * (rows - groups) + d * groups)
+    llf -= 0.5 * inside * np.log(data.sizes).sum()
+    lost = ((reliabilities == 0) & live).sum(axis=1)
+    return Optimum(code, llf, coef, sigma, live, lost, free, scores, bread)
+
+
+def regression(data: Statistics, optimum: Optimum, levels: Integers, cov_type: str) -> tuple[Floats, Floats]:
+    """Return the parameters of `regression_form` and their covariance."""
+    values, jacobian = regression_form(optimum.coef, optimum.sigma, levels)
+    bread = optimum.bread @ jacobian.T
+    if cov_type == "model":
+        cov, p = jacobian @ bread, len(levels)
+        if optimum.coef.shape[1] == 1:  # one response: generalised least squares, as in lme4
+            cov[:p, :p] = np.linalg.inv(evaluate(data, optimum.coef, optimum.sigma, -1)[2][:p, :p])
+        return values, cov
+    if cov_type == "robust":
+        return values, sandwich(bread, optimum.scores)
+
+    def refit(cluster: int) -> Floats:
+        coef, sigma = optimum.coef.copy(), optimum.sigma.copy()
+        if maximise(data, coef, sigma, optimum.free, cluster)[0] > status.BOUNDARY:
+            raise LeanedOnError(cluster)
+        return regression_form(coef, sigma, levels)[0]
+
+    clusters = len(optimum.scores)
+    one_step = values - optimum.scores @ bread * (clusters / (clusters - 1))
+    distance = np.einsum("ka,ka->k", optimum.scores @ optimum.bread, optimum.scores)
+    left_out = leave_one_out(one_step, distance + _leverage(data, len(levels)), refit)
+    return values, jackknife(left_out, values)
+
+
+def cross_products(data: Statistics) -> tuple[Floats, Floats]:
+    """Return the columns' cross-products inside groups, and those of the group means."""
+    within = np.zeros((data.means.shape[1],) * 2)
+    within[data.varying[:, None], data.varying] = data.within.sum(axis=0)
+    return within, (data.means.T * data.sizes) @ data.means
+
+
+def cluster_means(data: Statistics, values: Floats) -> Floats:
+    """Average the groups' `values` (groups, k) over the rows of each group's cluster, as (groups, k)."""
+    totals = np.add.reduceat(values * data.sizes[:, None], data.first[:-1])
+    means = totals / np.add.reduceat(data.sizes, data.first[:-1])[:, None]
+    return np.repeat(means, np.diff(data.first), axis=0)
+
+
+def _start(data: Statistics, free_coef: np.ndarray, live: np.ndarray) -> tuple[Floats, Floats]:
+    """Start from least squares, and from the residuals' observed spread at each level."""
+    p, d = free_coef.shape
+    within, between = (part[: p + d, : p + d] for part in cross_products(data))
+    total, coef = within + between, np.zeros((p, d))
+    for i, used in enumerate(map(np.flatnonzero, free_coef.T)):
+        coef[used, i] = np.linalg.solve(total[used[:, None], used], total[used, p + i])
+    contrast = np.vstack((-coef, np.eye(d)))
+    residuals = data.means[:, : p + d] @ contrast
+    groups, clusters = len(data.sizes), len(data.first) - 1
+    top = cluster_means(data, residuals) if groups > clusters else np.zeros_like(residuals)
+    middle = residuals - top
+    sigma = np.empty((3, d, d))
+    sigma[0] = contrast.T @ within @ contrast / (data.sizes.sum() - groups)
+    sigma[1], sigma[2] = middle.T @ middle / groups, top.T @ top / groups
+    # Observed means also carry the noise of the level below: take most of it off, but stay inside.
+    noise = sigma[0] * np.mean(1 / data.sizes), sigma[1] * clusters / groups
+    for level in (1, 2):
+        spread, below = sigma[level].diagonal(), noise[level - 1].diagonal()
+        kept = np.sqrt(np.clip(1 - below / (spread + 1e-300), 0.1, 1))
+        sigma[level] = sigma[level] * np.outer(kept, kept) + np.diag(0.02 * below)
+    return coef, sigma * (live[:, :, None] & live[:, None, :])
+
+
+def _leverage(data: Statistics, p: int) -> Floats:
+    """Sum each cluster's hat values. A cluster that alone informs a term has 1, but a score of zero."""
+    inverse = np.zeros((data.means.shape[1],) * 2)
+    inverse[:p, :p] = np.linalg.inv(sum(cross_products(data))[:p, :p])
+    between = data.sizes * np.einsum("ja,ja->j", data.means @ inverse, data.means)
+    within = np.einsum("kab,ab->k", data.within, inverse[data.varying[:, None], data.varying])
+    return np.add.reduceat(between, data.first[:-1]) + within
