@@ -6,6 +6,7 @@ FILE_BYTES = 4 * 2**30
 DESIGN_COLUMNS = 500
 RANDOM_EFFECTS = 8  # in one group of a linear model
 LOGISTIC_RANDOM_EFFECTS = 3
+QUADRATURE_POINTS = {1: 256, 2: 256, 3: 64}  # for each random effect, by the number of effects
 SPLIT_TERMS = 6
 ORDERED_CATEGORIES = 120
 LEFT_OUT_UNITS = 10_000  # of a two-step fit, which is refitted without each

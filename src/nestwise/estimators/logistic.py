@@ -8,11 +8,11 @@ from nestwise.errors import choose
 from nestwise.estimators import quadrature
 from nestwise.estimators.covariance import COV_TYPES, jackknife, leave_one_out
 from nestwise.kernels import status
+from nestwise.kernels.columns import orthonormalise
 from nestwise.kernels.linalg import Floats, Integers
 from nestwise.kernels.logistic_adaptation import WIDTH
 from nestwise.kernels.logistic_fit import fit_block, prepare
 from nestwise.kernels.logistic_likelihood import Evaluation, Sample, evaluate
-from nestwise.kernels.logistic_search import maximise
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def fit_many(
             fitted = Optimum(
                 x[r % len(x)], z[r % len(z)], y[r], starts[r % len(starts)], blocks, theta[r], points[r]
             )
-            cov[r] = jackknife(fitted.without_each_group(information[r]), values[r])
+            cov[r] = jackknife(fitted.without_each_group(information[r], n_quad), values[r])
         codes[~np.isfinite(cov).all(axis=(1, 2))] = status.FAILED
     else:
         jacobian = layout.jacobian(theta, back_x, back_z)
@@ -117,6 +117,20 @@ def fit_many(
         points=points,
         theta=theta * valid,
     )
+
+
+def variances_identified(z: Floats, starts: Integers, blocks: Integers) -> bool:
+    """Tell whether the covariances z_i' T z_k of the pairs of rows in a group determine the matrix T.
+
+    A binary outcome has no variance apart from its mean, so a row paired with itself does not count.
+    """
+    columns, units = z.T.copy(), _Layout.of(0, blocks).units
+    orthonormalise(columns, blocks)
+    squares = columns[:, None] * columns
+    sums = np.add.reduceat(squares, starts[:-1], axis=2)
+    pairs = np.einsum("acj,bdj->abcd", sums, sums) - np.einsum("aci,bdi->abcd", squares, squares)
+    gram = np.linalg.eigvalsh(np.einsum("sab,abcd,tcd->st", units, pairs, units))
+    return bool(gram[0] > 1e-10 * gram[-1])
 
 
 @dataclass(frozen=True)
@@ -169,32 +183,33 @@ class Optimum:
         x, z, y, self.theta = (np.require(a, float, ["C", "W"]) for a in (x, z, y, theta))
         starts, blocks = (np.require(a, np.int64, ["C", "W"]) for a in (starts, blocks))
         p, q, k, groups = x.shape[1], z.shape[1], len(theta), len(starts) - 1
-        self.layout, self.rules = _Layout.of(p, blocks), quadrature.rules(q, int(points))
+        self.data, self.blocks, self.layout = (x, z, y), blocks, _Layout.of(p, blocks)
         self.sample = Sample(np.empty((p + q, starts[-1])), starts, self.layout.products, q)
         self.back_x, self.back_z = np.zeros((p, p)), np.zeros((q, q))
         prepare(x, z, y, blocks, self.sample, np.zeros(k), self.back_x, self.back_z)
         self.out = Evaluation(np.zeros((groups, WIDTH)), np.zeros((groups, k)), np.zeros(k), np.zeros((k, k)))
-        evaluate(self.theta, self.sample, self.rules.values.reshape(4, -1), 1e-10, False, self.out)
+        evaluate(self.theta, self.sample, quadrature.rule(q, points), 1e-10, False, self.out)
 
     def random_effects(self) -> Floats:
         """Return each group's conditional modes (groups, q), on the data's scale."""
         return self.out.modes[:, : self.sample.n_effects] @ self.layout.root(self.theta, self.back_z).T
 
-    def without_each_group(self, information: Floats) -> Floats:
+    def without_each_group(self, information: Floats, n_quad: int | None) -> Floats:
         """Return the estimates (groups, p + k) without each group that has rows; NaN where there are none."""
-        starts, columns = self.sample.starts, self.sample.columns
+        starts = self.sample.starts
         observed = np.flatnonzero(np.diff(starts))
         scores = self.out.scores[observed]
         steps = np.linalg.solve(information * (1 - 1 / len(observed)), scores.T).T
+        one_step, _ = self.layout.natural(self.theta - steps, self.back_x, self.back_z)
 
         def refit(position: int) -> Floats:
-            # A row of zeros has probability 1/2 whatever the parameters, which takes it out of the fit.
-            rows = slice(*starts[observed[position] :][:2])
-            kept, theta = columns[:, rows].copy(), self.theta.copy()
-            columns[:, rows] = 0.0
-            code = maximise(theta, self.sample, *self.rules, Evaluation(*(a.copy() for a in self.out)))[0]
-            columns[:, rows] = kept
-            return theta if code <= status.BOUNDARY else np.full_like(theta, np.nan)
+            first, last = starts[observed[position] :][:2]
+            x, z, y = (np.delete(a, slice(first, last), axis=0)[None] for a in self.data)
+            others = np.where(starts < last, starts, starts - (last - first))
+            fit = fit_many(x, z, y, others[None], self.blocks, n_quad=n_quad)
+            return np.concatenate([fit.coef[0], fit.varcomp[0]])
 
-        thetas = leave_one_out(self.theta - steps, (steps * scores).sum(axis=1), refit)
-        return self.layout.natural(thetas, self.back_x, self.back_z)[0]
+        # A group that alone informs a term has a score of zero: only its leverage gives it away.
+        squares = (self.sample.columns[: self.layout.p] ** 2).sum(axis=0)
+        leverage = np.add.reduceat(squares, starts[observed]) / len(squares)
+        return leave_one_out(one_step, (steps * scores).sum(axis=1) + leverage, refit)

@@ -79,7 +79,7 @@ def prepare(
         and standardise(z, blocks, columns[p:], back_z)
     ):
         return status.NOT_IDENTIFIED
-    code, _ = regress(columns[:p], y, np.ones(n), True, theta[:p], np.empty((p, p)), np.empty(n))
+    code, _ = regress(columns[:p], y, np.ones(n), np.bool_(True), theta[:p], np.empty((p, p)), np.empty(n))
     for a in range(p):  # pooled coefficients are attenuated (Zeger, Liang and Albert 1988)
         theta[a] *= math.sqrt(1 + 0.346 * q * _START**2)
     for a in range(p, len(products)):

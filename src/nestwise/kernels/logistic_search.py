@@ -13,9 +13,13 @@ SETTLED = 0.005  # the most that more points may move the estimates (in standard
 _LONGEST_LAST_STEP = 2e-3  # a root near zero moves the likelihood too little for the test above
 _ZERO_ROOT = 0.01  # a standard deviation on the logit scale, for a predictor of unit mean square
 _LARGEST_ROOT = 50.0
+_EXACT_MODES, _ROUGH_MODES = 1e-10, 1e-3  # a good rule hardly depends on where it is centred
+
+# Each level of calls above `evaluate` would have the compiler optimise all of it once more.
+spliced = kernel(inline="always")
 
 
-@kernel
+@spliced
 def maximise(
     theta: Floats, sample: Sample, rules: Floats, edges: Integers, points: Integers, out: Evaluation
 ) -> tuple[int, float, int]:
@@ -25,38 +29,27 @@ def maximise(
     With several rules, a maximum counts only if the next rule leaves it in place. With one, it is the
     maximum of that rule's likelihood, and the information is that likelihood's own curvature.
     """
+    fixed = len(points) == 1
     previous, code, llf, rung = np.nan, status.NOT_CONVERGED, np.nan, 0
-    for rung in range(len(points)):
+    # One rule has two stages. The first, on Louis's information, is skipped where that is too far off.
+    for stage in range(int(points[0] < 4), 2 if fixed else len(points)):
+        rung = 0 if fixed else stage
         rule = rules[edges[rung] : edges[rung + 1]].reshape((4, -1))
-        if len(points) == 1:
-            code, llf = climb_exactly(theta, sample, rule, points[0], out)
-            break
         # Few points cannot follow a wide distribution of effects: hand over before they mislead.
         reach = 0.35 * points[rung] if rung + 1 < len(points) else _LARGEST_ROOT
-        tolerance = SETTLED if rung > 0 else 10 * SETTLED
-        steps, llf = climb(theta, sample, rule, False, tolerance, reach, out)
-        if steps == 1 and abs(llf - previous) < SETTLED:
-            code = status.CONVERGED
+        tolerance = SETTLED / 10 if fixed else SETTLED if stage > 0 else 10 * SETTLED
+        steps, llf = _climb(theta, sample, rule, fixed and stage > 0, tolerance, reach, out)
+        if steps > 0 and stage > 0 and (fixed or steps == 1 and abs(llf - previous) < SETTLED):
+            code = status.BOUNDARY if _tidy_root(theta, sample, _ZERO_ROOT) else status.CONVERGED
+            if not fixed:  # so that the information and the scores are those of the very optimum
+                llf = evaluate(theta, sample, rule, _ROUGH_MODES, np.bool_(True), out)
             break
         previous = llf if steps > 0 else np.nan
-    if code == status.CONVERGED and fold_roots(theta, sample, _ZERO_ROOT, True):
-        code = status.BOUNDARY
     return code, llf, points[rung]
 
 
-@kernel
-def climb_exactly(
-    theta: Floats, sample: Sample, rule: Floats, points: int, out: Evaluation
-) -> tuple[int, float]:
-    """Maximise one rule's likelihood. Louis's information leads the way where it is near enough."""
-    if points > 3:
-        climb(theta, sample, rule, False, SETTLED / 10, _LARGEST_ROOT, out)
-    steps, llf = climb(theta, sample, rule, True, SETTLED / 10, _LARGEST_ROOT, out)
-    return status.CONVERGED if steps > 0 else status.NOT_CONVERGED, llf
-
-
-@kernel
-def climb(
+@spliced
+def _climb(
     theta: Floats,
     sample: Sample,
     rule: Floats,
@@ -71,7 +64,7 @@ def climb(
     element of the root passes `reach`. If `differenced`, the information comes from differences of the
     exact gradient, and is kept for as long as it makes the steps shrink quickly.
     """
-    size, precision = len(theta), 1e-10 if differenced else 1e-3
+    size, precision = len(theta), _EXACT_MODES if differenced else _ROUGH_MODES
     n_fixed = len(sample.columns) - sample.n_effects
     step, trial = np.empty(size), np.empty(size)
     information, before = out.information, np.inf
@@ -97,7 +90,7 @@ def climb(
         for _ in range(12):
             for a in range(size):
                 trial[a] = theta[a] + length * step[a]
-            fold_roots(trial, sample, 5 * _ZERO_ROOT, False)
+            _tidy_root(trial, sample, 0.0)
             value = evaluate(trial, sample, rule, precision, not differenced, out)
             if value > llf - 1e-7:
                 break
@@ -111,11 +104,11 @@ def climb(
 
 
 @kernel
-def fold_roots(theta: Floats, sample: Sample, small: float, snap: bool) -> bool:
-    """Tidy the eigenvalues of the root S in `theta`, and tell whether that changed any.
+def _tidy_root(theta: Floats, sample: Sample, zero: float) -> bool:
+    """Set the eigenvalues of the root S that are within `zero` of 0 to 0, and tell whether there were any.
 
-    With `snap`, those within `small` of zero become zero. Without, those below ``-small`` change sign:
-    S S stays the same, and the search avoids the false maxima where two eigenvalues cancel.
+    With `zero` at 0, clearly negative ones change sign instead. S S stays the same, and the search
+    avoids the false maxima where two eigenvalues cancel.
     """
     products, size = sample.products, sample.n_effects
     n_fixed = len(sample.columns) - size
@@ -123,19 +116,21 @@ def fold_roots(theta: Floats, sample: Sample, small: float, snap: bool) -> bool:
     for a in range(n_fixed, len(products)):
         root[products[a, 1] - n_fixed, products[a, 2] - 1] = theta[products[a, 0]]
     values, vectors = eigh(root)
-    changed = False
+    snapped = flipped = False
     for k in range(size):
-        if abs(values[k]) < small if snap else values[k] < -small:
-            values[k], changed = 0.0 if snap else -values[k], True
-    for a in range(n_fixed, len(products) if changed else 0):
+        if abs(values[k]) < zero:
+            values[k], snapped = 0.0, True
+        elif values[k] < -5 * _ZERO_ROOT and zero == 0:
+            values[k], flipped = -values[k], True
+    for a in range(n_fixed, len(products) if snapped or flipped else 0):
         total = 0.0
         for k in range(size):
             total += vectors[products[a, 1] - n_fixed, k] * values[k] * vectors[products[a, 2] - 1, k]
         theta[products[a, 0]] = total
-    return changed
+    return snapped
 
 
-@kernel
+@spliced
 def _direction(information: Floats, gradient: Floats, step: Floats) -> tuple[bool, float]:
     """Set `step`; return concavity, and the step's squared length in standard errors."""
     concave, decrement = newton_step(information, gradient, step), 0.0
@@ -144,7 +139,7 @@ def _direction(information: Floats, gradient: Floats, step: Floats) -> tuple[boo
     return concave, decrement
 
 
-@kernel
+@spliced
 def _difference(theta: Floats, sample: Sample, rule: Floats, precision: float, out: Evaluation) -> None:
     """Set the information to forward differences of the gradient."""
     size, width = len(theta), 1e-5
@@ -152,7 +147,7 @@ def _difference(theta: Floats, sample: Sample, rule: Floats, precision: float, o
     for a in range(size):
         kept = theta[a]
         theta[a] += width
-        evaluate(theta, sample, rule, precision, False, moved)
+        evaluate(theta, sample, rule, precision, np.bool_(False), moved)  # a literal would compile it twice
         theta[a] = kept
         for b in range(size):
             out.information[a, b] = (out.gradient[b] - moved.gradient[b]) / width
@@ -163,7 +158,7 @@ def _difference(theta: Floats, sample: Sample, rule: Floats, precision: float, o
             ) / 2
 
 
-@kernel
+@spliced
 def _largest(values: Floats, first: int) -> float:
     largest = 0.0
     for a in range(first, len(values)):
