@@ -12,6 +12,9 @@ ORDERED_CATEGORIES = 120
 LEFT_OUT_UNITS = 10_000  # of a two-step fit, which is refitted without each
 PANELS = 400  # in one figure
 SIMULATED_FITS = 50_000_000  # conditions x methods x replications
+PLANNED_DESIGNS = 100_000  # listed one by one; a range is thinned
+PLANNED_BINARY_ROWS = 100_000  # in one sample
+PLANNED_REPS = 200_000
 
 
 def within(what: str, size: int, limit: int, remedy: str = "") -> None:

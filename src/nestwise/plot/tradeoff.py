@@ -1,0 +1,88 @@
+"""The trade-offs of a sample-size plan."""
+
+from collections.abc import Mapping
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from nestwise.plot.theme import BLUE, GREEN, GREY, INK, PURPLE, VERMILION, plain, themed
+
+_NUMBER = "{x:,.10g}"
+
+
+@themed
+def tradeoff(
+    frontier: pd.DataFrame,
+    alternatives: pd.DataFrame,
+    trials: pd.DataFrame,
+    chosen: Mapping[str, float],
+    label: str,
+    target: float | None,
+    budget: float | None,
+    fig: Figure | None = None,
+) -> Figure:
+    """Draw power against cost and, if there is a choice of them, the price of other group sizes.
+
+    The tables are those of a `Plan`. `chosen` has the sizes, cost and power of the design called `label`.
+    """
+    choices = [
+        (str(name), part) for name, part in alternatives.groupby("varied", sort=False) if len(part) > 1
+    ]
+    fig = fig or plt.figure(figsize=(7.5, 3.6))
+    axes = fig.subplots(1, 1 + bool(choices), squeeze=False)[0]
+    _power(axes[0], frontier, trials, chosen, label, target)
+    if choices:
+        _sizes(axes[1], choices, chosen, "cost" if budget is None else "power")
+    return fig
+
+
+def _power(
+    ax: Axes,
+    frontier: pd.DataFrame,
+    trials: pd.DataFrame,
+    chosen: Mapping[str, float],
+    label: str,
+    target: float | None,
+) -> None:
+    reach = max(2 * chosen["cost"], trials["cost"].max())
+    shown = frontier[frontier["cost"] <= reach]
+    ax.plot(shown["cost"], shown["power"], color=BLUE, label="Most power at that cost")
+    weakest = trials.sort_values("power").drop_duplicates(["cost", "stage", "reps"])
+    error = 1.96 * weakest["power_mcse"]
+    ax.errorbar(
+        weakest["cost"], weakest["power"], error, fmt="o", ms=3, lw=0.8, color=GREY, label="Simulated"
+    )
+    _star(ax, chosen["cost"], chosen["power"], label)
+    if target is not None:
+        ax.axhline(target, color=INK, lw=0.8, ls="--", label="Target")
+    ax.set(xlabel="Cost", ylabel="Power", ylim=(0, 1.02), xlim=(0, None), title="What money buys")
+    ax.xaxis.set(major_locator=MaxNLocator(4), major_formatter=StrMethodFormatter(_NUMBER))
+    ax.legend(loc="lower right" if chosen["power"] > 0.45 else "best")
+
+
+def _sizes(ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[str, float], by: str) -> None:
+    lines = []
+    for (name, part), color, style in zip(choices, (GREEN, PURPLE), ("-", "--"), strict=False):
+        lines += ax.plot(part[name], part[by], style, color=color)
+        _star(ax, chosen[name], chosen[by])
+    names = [plain(name) for name, _ in choices]
+    ax.set(xscale="log", xlabel=f"Number of {' or '.join(names)} in each unit above")
+    ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=StrMethodFormatter(_NUMBER))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    if by == "cost":
+        ax.set(
+            ylabel="Least cost that meets the targets", ylim=(0, min(3 * chosen[by], 1.15 * ax.get_ylim()[1]))
+        )
+        ax.yaxis.set_major_formatter(StrMethodFormatter(_NUMBER))
+    else:
+        ax.set(ylabel="Most power within the budget", ylim=(0, 1.02))
+    ax.set_title("How much the sizes matter")
+    if len(choices) > 1:
+        ax.legend(lines, names)
+
+
+def _star(ax: Axes, x: float, y: float, label: str | None = None) -> None:
+    ax.plot(x, y, "*", ms=12, color=VERMILION, mec="white", mew=0.6, zorder=5, label=label)
