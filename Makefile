@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BOOK ?= _build/html
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 
 .PHONY: book test test-book lint bench install lock
 

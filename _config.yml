@@ -19,16 +19,26 @@ html:
 
 sphinx:
   recursive_update: true
-  extra_extensions:
-    - sphinx-mathjax-offline
-    - sphinx.ext.autodoc
-    - sphinx.ext.napoleon
   config:
+    extensions:  # Jupyter Book's own, without Thebe, which needs the network
+      - myst_nb
+      - jupyter_book
+      - sphinx_book_theme
+      - sphinx_comments
+      - sphinx_copybutton
+      - sphinx_design
+      - sphinx_external_toc
+      - sphinx_togglebutton
+      - sphinxcontrib.bibtex
+      - sphinx-mathjax-offline
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
     include_patterns: ["book/**", "notebooks/**"]
     html_static_path: [book/_static]
     html_css_files: [content.css, book.css]
     html_extra_path: [extra]  # the downloads
     html_copy_source: false
+    html_show_search_summary: false  # a page opened from disk may not fetch another
     html_show_copyright: false
     html_context: {default_mode: light}
     html_theme_options:

@@ -78,12 +78,12 @@ def build(
 ) -> None:
     """Run the notebooks and render the book."""
     from nestwise.publish import book
-    from nestwise.publish.execution import Resources
+    from nestwise.publish.execution import Executor
     from nestwise.publish.sources import default_source
 
     values = {name: value for name, value in {"reps": reps, "seed": seed}.items() if value is not None}
-    resources = Resources(out / "store", workers, scheduler)
-    page = book.build(source or default_source(), out, values, only, resources)
+    executor = Executor(out / "store", workers, scheduler)
+    page = book.build(source or default_source(), out, values, only, executor)
     click.echo(f"The book is ready. Open {page.resolve()}")
 
 
@@ -105,9 +105,9 @@ def run(
     nestwise run my-contextual -p data pupils.csv -p formula "score ~ ses" -p groups school,room
     """
     from nestwise.publish import report
-    from nestwise.publish.execution import Resources
+    from nestwise.publish.execution import Executor
 
-    page = report.run(notebook, typed, out, Resources(out / "store", workers, scheduler))
+    page = report.run(notebook, typed, out, Executor(out / "store", workers, scheduler))
     click.echo(f"Tables are in {out / 'results'}. Open {page.resolve()}")
 
 

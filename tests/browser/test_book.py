@@ -35,6 +35,7 @@ OVERFLOWING = """() => [...document.querySelectorAll('.bd-article *')].filter(el
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "Install chromium."
+    expect.set_options(timeout=60_000)  # a busy machine is no failure
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update"]
         yield playwright.chromium.launch(executable_path=chromium, args=quiet)
@@ -97,6 +98,13 @@ def test_page(path, tab):
         tab.set_viewport_size(size)
         assert tab.evaluate(OVERFLOWING) == []
         assert tab.evaluate("document.documentElement.scrollWidth") <= size["width"]
+
+
+def test_the_menu_opens_on_a_phone(tab):
+    tab.set_viewport_size(PHONE)
+    tab.goto(PAGES[0].as_uri())
+    tab.locator(".primary-toggle:visible").click()
+    expect(tab.locator("nav.bd-links a").first).to_be_in_viewport()
 
 
 def test_search_finds_a_term(tab):

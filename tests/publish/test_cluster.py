@@ -97,7 +97,7 @@ def test_a_worker_with_other_code_is_refused(empty, package_copy, tmp_path):
                 nw.simulate(make_study(), 200, scheduler=empty)
         finally:
             worker.kill()
-    assert not list(tmp_path.glob("store/*/*"))
+    assert not list(tmp_path.glob("store/*/*.parquet"))
 
 
 def test_a_cluster_with_no_worker_left_is_an_error(empty, monkeypatch):

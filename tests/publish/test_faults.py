@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -35,6 +36,7 @@ study = nw.Study("s", nw.grid(n=[2, 3, 4, 5, 6]), generate, {"mean": mean}, {"mu
 nw.simulate(study, 4000, 1).summary().to_csv(os.environ["NESTWISE_RESULTS"] + "/study.csv")
 """
 RUN = ["run", "study.ipynb", "--workers", "1"]
+BUILD = ["build", "--workers", "1"]
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +56,11 @@ def here(tmp_path, monkeypatch, write_notebook):
     return tmp_path
 
 
-def start(prelude="", **options):
+def start(prelude="", words=RUN, **options):
     code = f"{prelude}\nfrom nestwise.cli import main\nmain()"
-    return subprocess.Popen([sys.executable, "-c", code, *RUN], stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(
+        [sys.executable, "-c", code, *words], stderr=subprocess.PIPE, text=True, **options
+    )
 
 
 def until(condition):
@@ -66,10 +70,10 @@ def until(condition):
         time.sleep(0.05)
 
 
-def stalled(here):
+def stalled(here, words=RUN):
     """Start the command and wait until it is in mid-study; return it and its kernel."""
     (here / "stall").touch()
-    process = start("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
+    process = start("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)", words)
     until(lambda: (here / "drawn").exists() and "5" in (here / "drawn").read_text())
     (kernel,) = psutil.Process(process.pid).children()
     return process, kernel
@@ -82,8 +86,12 @@ def ended(process):
         return True
 
 
-def test_ctrl_c_stops_in_mid_block_and_leaves_no_kernel(here):
-    process, kernel = stalled(here)
+def test_ctrl_c_stops_in_mid_block_and_leaves_no_kernel(here, write_notebook):
+    write_notebook(here / "notebooks/study.ipynb", ("code", "import os; os.chdir('..')"), ("code", STUDY))
+    (here / "_toc.yml").write_text("root: notebooks/study")
+    (here / "_config.yml").touch()
+    (here / "book").mkdir()
+    process, kernel = stalled(here, BUILD)
     process.send_signal(signal.SIGINT)
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 130 and "Finished work is kept" in message and "Traceback" not in message
@@ -110,7 +118,7 @@ def test_a_full_disk_is_a_short_message_and_leaves_no_damaged_file(here, command
     process = start("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))")
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 1 and "File too large" in message and "Traceback" not in message
-    assert not list(here.glob("_build/store/*/*"))
+    assert {path.name for path in here.glob("_build/store/*/*")} <= {"lock"}
     assert command(*RUN).exit_code == 0
     assert (here / "_build/results/study.csv").read_bytes() == undisturbed
 
@@ -161,3 +169,11 @@ def test_a_read_only_install_runs_and_is_never_written_to(package_copy, here, wr
     assert process.returncode == 0, message
     assert '<pre class="output">7.5' in (here / "_build/study.html").read_text()
     assert contents(package_copy) == before  # permissions do not hold root back
+
+
+def test_two_runs_of_one_study_share_the_work(here):
+    names = {"__name__": "__main__"}
+    exec(STUDY.rpartition("nw.simulate")[0], names)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: names["nw"].simulate(names["study"], 4000).summary(), range(2))
+    assert first.equals(second) and len((here / "drawn").read_text().split()) == 5

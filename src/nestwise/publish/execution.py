@@ -1,4 +1,4 @@
-"""Run one notebook with papermill, on a kernel of this environment."""
+"""Run notebooks with papermill, on kernels of this environment."""
 
 import logging
 import os
@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,7 +17,7 @@ from jupyter_core.utils import run_sync
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
-from nestwise.errors import BuildError, DataError, FitError
+from nestwise.errors import BuildError, DataError, FitError, UsageError
 from nestwise.publish.sources import code_cells, tagged
 
 # The kernel shows a warning as one line with no path, which is also how a build finds it.
@@ -28,84 +27,109 @@ _SHORT_WARNINGS = (
 )
 _WARNING = re.compile(r"Warning \(\w+\): .*")
 _SHORT_ERRORS: dict[str, type[Exception]] = {
-    **{kind.__name__: kind for kind in (DataError, *DataError.__subclasses__())},
+    "DataError": DataError,
+    "UsageError": UsageError,
     "FitError": FitError,
-    **dict.fromkeys(["OSError", "FileNotFoundError", "PermissionError", "ConnectionError"], OSError),
+    "OSError": OSError,
+    "FileNotFoundError": FileNotFoundError,
+    "PermissionError": PermissionError,
+    "ConnectionError": ConnectionError,
 }
 
 
-@dataclass(frozen=True)
-class Resources:
-    """Where simulations run and are kept. These never change a result, so they are not parameters."""
+class Executor:
+    """Runs notebooks, from any thread, and tells their simulations where to run and to keep their blocks.
 
-    store: Path
-    workers: int | None = None
-    scheduler: str | None = None
-
-    def environment(self) -> dict[str, str]:
-        values = {"STORE": self.store.resolve(), "WORKERS": self.workers, "SCHEDULER": self.scheduler}
-        return {f"NESTWISE_{name}": str(value) for name, value in values.items() if value}
-
-
-def execute(
-    notebook: NotebookNode, values: dict[str, Any], *, cwd: Path, results: Path, resources: Resources
-) -> tuple[NotebookNode, list[str]]:
-    """Run `notebook` with the parameter `values`; return the executed copy and the warnings it gave.
-
-    What the kernel writes to stderr, progress bars and warnings, goes to the terminal and not to the copy.
+    Those settings never change a result, so they travel as environment variables and not as parameters.
     """
-    results.mkdir(parents=True, exist_ok=True)
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    environment = os.environ | resources.environment() | {"NESTWISE_RESULTS": str(results.resolve())}
-    try:
-        with _kernel(cwd, environment) as manager:
-            executed = papermill.execute_notebook(
-                notebook,
-                None,
-                values,
-                kernel_name="python3",
-                language="python",
-                progress_bar=False,
-                stderr_file=sys.stderr,
-                start_timeout=300,
-                km=manager,
-                record_timing=False,
-            )
-    except papermill.PapermillExecutionError as error:
-        if error.ename in _SHORT_ERRORS:
-            raise _SHORT_ERRORS[error.ename](error.evalue) from None
-        trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
-        raise BuildError(f"Cell {error.exec_count} raised {error.ename}.\n{trace}") from None
-    except DeadKernelError:
-        raise BuildError(
-            "The notebook's process died, perhaps for lack of memory. Finished simulations are kept."
-        ) from None
-    return executed, _tidy(executed)
 
+    def __init__(self, store: Path, workers: int | None = None, scheduler: str | None = None) -> None:
+        self.workers = workers or os.cpu_count() or 1
+        settings = {"STORE": store.resolve(), "WORKERS": workers, "SCHEDULER": scheduler}
+        self._settings = {f"NESTWISE_{name}": str(value) for name, value in settings.items() if value}
+        self._running: set[_Kernel] = set()
+        logging.getLogger("papermill").setLevel(logging.CRITICAL)
 
-@contextmanager
-def _kernel(cwd: Path, environment: dict[str, str]) -> Iterator[AsyncKernelManager]:
-    """Start this interpreter's kernel, whatever kernels and profiles the user has; always end it."""
-    with TemporaryDirectory(prefix="nestwise-") as private:
-        manager = AsyncKernelManager(
-            kernel_name="python3",
-            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
-            connection_file=str(Path(private, "kernel.json")),
-            transport="ipc" if os.name == "posix" else "tcp",
-        )
+    def execute(
+        self, notebook: NotebookNode, values: dict[str, Any], cwd: Path, results: Path
+    ) -> tuple[NotebookNode, list[str]]:
+        """Run `notebook` with the parameter `values`; return the executed copy and the warnings it gave.
+
+        The kernel's stderr, with progress bars and warnings, goes to the terminal and not to the copy.
+        """
         try:
-            run_sync(manager.start_kernel)(
-                cwd=str(cwd),
-                env=environment | {"IPYTHONDIR": private},
-                extra_arguments=[
-                    f"--IPKernelApp.exec_lines={_SHORT_WARNINGS}",
-                    "--HistoryManager.enabled=False",
-                ],
+            with self._kernel(cwd, results) as kernel:
+                executed = papermill.execute_notebook(
+                    notebook,
+                    None,
+                    values,
+                    kernel_name="python3",
+                    language="python",
+                    progress_bar=False,
+                    stderr_file=sys.stderr,
+                    start_timeout=300,
+                    km=kernel,
+                    record_timing=False,
+                )
+        except papermill.PapermillExecutionError as error:
+            if error.ename in _SHORT_ERRORS:
+                raise _SHORT_ERRORS[error.ename](error.evalue) from None
+            trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
+            raise BuildError(f"Cell {error.exec_count} raised {error.ename}.\n{trace}") from None
+        except DeadKernelError:
+            raise BuildError(
+                "The notebook's process died, perhaps for lack of memory. Finished simulations are kept."
+            ) from None
+        return executed, _tidy(executed)
+
+    def stop(self) -> None:
+        """Kill the running kernels, which makes `execute` raise in the threads that wait for them."""
+        for kernel in list(self._running):
+            if process := getattr(kernel.provisioner, "process", None):
+                process.kill()
+
+    @contextmanager
+    def _kernel(self, cwd: Path, results: Path) -> Iterator["_Kernel"]:
+        """Start this interpreter's kernel, whatever kernels and profiles the user has; always end it."""
+        with TemporaryDirectory(prefix="nestwise-") as private:
+            folders = {"NESTWISE_RESULTS": str(results.resolve()), "IPYTHONDIR": private}
+            kernel = _Kernel(
+                kernel_name="python3",
+                kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+                connection_file=str(Path(private, "k")),
+                # Socket files open no port, but their paths may have only about 100 bytes.
+                transport="ipc" if os.name == "posix" and len(os.fsencode(private)) < 90 else "tcp",
             )
-            yield manager
-        finally:
-            if manager.has_kernel:
-                run_sync(manager.shutdown_kernel)(now=True)
+            self._running.add(kernel)
+            try:
+                run_sync(kernel.start_kernel)(
+                    cwd=str(cwd),
+                    env=os.environ | self._settings | folders,
+                    extra_arguments=[
+                        f"--IPKernelApp.exec_lines={_SHORT_WARNINGS}",
+                        "--HistoryManager.enabled=False",
+                    ],
+                )
+                yield kernel
+            finally:
+                self._running.discard(kernel)
+                kernel.close()
+
+
+class _Kernel(AsyncKernelManager):
+    """papermill closes neither a kernel that it was given nor its own connection to it."""
+
+    _connection = None
+
+    def client(self, **options: Any) -> Any:
+        self._connection = super().client(**options)
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.stop_channels()
+        if self.has_kernel:
+            run_sync(self.shutdown_kernel)(now=True)
 
 
 def _tidy(notebook: NotebookNode) -> list[str]:

@@ -10,14 +10,14 @@ from typing import Any
 import nbformat
 
 from nestwise.publish import standalone
-from nestwise.publish.execution import Resources, execute
+from nestwise.publish.execution import Executor
 from nestwise.publish.folder import OutputFolder
 from nestwise.publish.markdown import entities
 from nestwise.publish.parameters import declared, parse_values
 from nestwise.publish.sources import find_notebook, read_notebook
 
 
-def run(name: str, typed: Iterable[tuple[str, str]], out: Path, resources: Resources) -> Path:
+def run(name: str, typed: Iterable[tuple[str, str]], out: Path, executor: Executor) -> Path:
     """Run a notebook, given by name or path, in the current folder; return the page."""
     path = find_notebook(name)
     notebook = read_notebook(path)
@@ -36,7 +36,7 @@ def run(name: str, typed: Iterable[tuple[str, str]], out: Path, resources: Resou
         if earlier.is_file():
             shutil.copyfile(earlier, scorecard)
             os.utime(scorecard, (0, 0))
-        executed, _ = execute(notebook, values, cwd=Path.cwd(), results=scorecard.parent, resources=resources)
+        executed, _ = executor.execute(notebook, values, Path.cwd(), scorecard.parent)
         if scorecard.exists() and scorecard.stat().st_mtime == 0:
             scorecard.unlink()
         executed = nbformat.from_dict(_without_folders(executed, files))

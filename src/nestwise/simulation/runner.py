@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import closing, nullcontext
 from numbers import Integral
 from pathlib import Path
 
@@ -60,25 +60,34 @@ def simulate(
     size, per_condition = study.block_size, math.ceil(reps / study.block_size)
     blocks = [Block(c, n, min(size, reps - n * size)) for c in study.grid for n in range(per_condition)]
     cache = Store(default_folder() if store is True else Path(store), study, int(seed)) if store else None
-    done = {i: found for i, block in enumerate(blocks) if cache and (found := cache.load(block))}
-    missing = {i: block for i, block in enumerate(blocks) if i not in done}
-
-    total = sum(block.count for block in missing.values())
-    bar = tqdm(desc=study.name, total=total, unit=" samples", delay=1, smoothing=0.05, disable=not progress)
-    if missing and (address := scheduler or os.environ.get("NESTWISE_SCHEDULER")):
-        finished = on_cluster(study, seed, missing, address, cache)
-    else:
-        finished = _on_threads(study, seed, missing, workers, cache)
-    with bar, closing(finished):
-        for i, result in finished:
-            done[i] = result
-            bar.update(blocks[i].count)
+    done = cache.found(dict(enumerate(blocks))) if cache else {}
+    if missing := {i: block for i, block in enumerate(blocks) if i not in done}:
+        with cache.turn() if cache else nullcontext():
+            done |= cache.found(missing) if cache else {}  # what the process before us has added
+            missing = {i: block for i, block in missing.items() if i not in done}
+            if missing and (address := scheduler or os.environ.get("NESTWISE_SCHEDULER")):
+                finished = on_cluster(study, seed, missing, address, cache)
+            else:
+                finished = _on_threads(study, seed, missing, workers, cache)
+            done |= _collected(finished, missing, study.name, progress)
 
     by_condition = []
     for start in range(0, len(blocks), per_condition):
         parts = [done.pop(i) for i in range(start, start + per_condition)]
         by_condition.append(Fits(parts[0].pairs, np.concatenate([part.values for part in parts], axis=2)))
     return Simulation(study, reps, seed, tuple(by_condition))
+
+
+def _collected(
+    finished: Generator[tuple[int, Fits], None, None], blocks: dict[int, Block], name: str, progress: bool
+) -> dict[int, Fits]:
+    done, total = {}, sum(block.count for block in blocks.values())
+    bar = tqdm(desc=name, total=total, unit=" samples", delay=1, smoothing=0.05, disable=not progress)
+    with bar, closing(finished):
+        for i, fits in finished:
+            done[i] = fits
+            bar.update(blocks[i].count)
+    return done
 
 
 def _on_threads(

@@ -8,6 +8,7 @@ import sys
 import types
 import uuid
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import cloudpickle
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 from nestwise.fingerprint import edited_since_start, source_digest
@@ -35,6 +37,15 @@ class Store:
     def __init__(self, root: Path, study: Study, seed: int) -> None:
         self.folder = root / study_key(study, seed)
         self.study = study
+
+    def turn(self) -> AbstractContextManager[Any]:
+        """Return a lock on this study, so that two processes which need it do not both compute it."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / "lock")
+
+    def found(self, blocks: dict[int, Block]) -> dict[int, Fits]:
+        """Return those of `blocks` that are here."""
+        return {key: fits for key, block in blocks.items() if (fits := self.load(block))}
 
     def load(self, block: Block) -> Fits | None:
         """Return a block, or None if it is absent, too short or damaged."""

@@ -1,0 +1,125 @@
+"""The notebooks of one build: bring each up to date, and gather what they made."""
+
+import csv
+import io
+import shutil
+import sys
+import time
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from nestwise.errors import BuildError, DataError, FitError
+from nestwise.publish.contents import Contents
+from nestwise.publish.execution import Executor
+from nestwise.publish.folder import OutputFolder
+from nestwise.publish.parameters import declared
+from nestwise.publish.reuse import KeptRuns
+from nestwise.publish.sources import files_under, read_notebook
+from nestwise.publish.staging import Stage
+
+SCORECARD = "scorecard"  # the notebook that reads the rows which the others wrote to scorecard.csv
+
+
+class Runs:
+    """Each notebook runs with a results folder of its own. `done` names those that are in the book."""
+
+    def __init__(self, source: Path, contents: Contents, folder: OutputFolder, executor: Executor) -> None:
+        self._paths, self._scratch, self._executor = contents.notebooks, folder.scratch, executor
+        self._notebooks = {name: read_notebook(path) for name, path in self._paths.items()}
+        self._declared = {name: declared(notebook) for name, notebook in self._notebooks.items()}
+        self._kept = KeptRuns(folder.private / "runs", source)
+        self._order = sorted(self._notebooks, key=lambda name: name == SCORECARD)
+        self.done: list[str] = []
+
+    def complete(self, values: dict[str, Any], only: Collection[str]) -> None:
+        """Bring the notebooks up to date, in reading order but for the scorecard, which comes last.
+
+        Two run at a time, since importing, compiling and drawing each keep only one core busy.
+        """
+        names = [name for name in self._notebooks if name != SCORECARD]
+        pool = ThreadPoolExecutor(min(2, self._executor.workers))
+        jobs = {pool.submit(self._update, name, values, not only or name in only): name for name in names}
+        try:
+            for job in as_completed(jobs):
+                job.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while running := [job for job in jobs if job.running()]:
+                self._executor.stop()
+                wait(running, timeout=0.1)
+        self.done = [name for job, name in jobs.items() if job.result()]
+        if SCORECARD in self._notebooks:
+            rows = self._scorecard()
+            if self._update(SCORECARD, values, not only or SCORECARD in only or bool(rows), rows):
+                self.done.append(SCORECARD)
+
+    def deliver(self, stage: Stage, finished: Path) -> None:
+        """Put the notebooks on the stage, and them and their results into `finished`."""
+        for part in ("notebooks", "results"):
+            (finished / part).mkdir(parents=True)
+        writers: dict[Path, str] = {}
+        for name in self.done:
+            executed = self._kept.executed(name, self._notebooks[name])
+            nbformat.write(executed, finished / "notebooks" / f"{name}.ipynb")
+            results = self._kept.results(name)
+            tables = [p for p in files_under(results) if p.name != "scorecard.csv" or name == SCORECARD]
+            for table in tables:
+                copy = finished / "results" / table.relative_to(results)
+                if copy in writers and copy.read_bytes() != table.read_bytes():
+                    raise BuildError(f"{writers[copy]} and {name} write different tables as {table.name}.")
+                writers[copy] = name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(table, copy)
+            stage.add(name, executed, tables)
+        if rows := self._scorecard():
+            (finished / "results/scorecard.csv").write_bytes(rows.encode())
+
+    def _update(self, name: str, values: dict[str, Any], wanted: bool, scorecard: str = "") -> bool:
+        """Run a `wanted` notebook unless its kept run is current; tell whether it now has one."""
+        own = {key: value for key, value in values.items() if key in self._declared[name]}
+        key = self._kept.key(
+            name, self._notebooks[name], own if wanted else self._kept.values(name), scorecard
+        )
+        label = f"[{self._order.index(name) + 1}/{len(self._order)}] {name}"
+        if self._kept.has(name, key):
+            announce(f"{label}: unchanged")
+            return True
+        if wanted:
+            announce(label)
+            start = time.monotonic()
+            self._run(name, key, own, scorecard)
+            announce(f"{label}: done in {time.monotonic() - start:.0f} s")
+        return wanted
+
+    def _run(self, name: str, key: str | None, values: dict[str, Any], scorecard: str) -> None:
+        results = self._scratch / "results" / name
+        results.mkdir(parents=True)
+        if scorecard:
+            (results / "scorecard.csv").write_bytes(scorecard.encode())
+        notebook, cwd = self._notebooks[name], self._paths[name].parent
+        try:
+            executed, warnings = self._executor.execute(notebook, values, cwd, results)
+        except (BuildError, DataError, FitError) as error:
+            raise type(error)(f"Notebook {name!r}: {error}") from None
+        if warnings:
+            raise BuildError(f"Notebook {name!r} gave a warning, which no page may do.\n{warnings[0]}")
+        self._kept.keep(name, key, executed, results)
+
+    def _scorecard(self) -> str:
+        """Join the rows that the studies wrote, as CSV text; nothing if there are none."""
+        parts = [self._kept.results(name) / "scorecard.csv" for name in self.done if name != SCORECARD]
+        tables = [list(csv.reader(io.StringIO(p.read_text("utf-8")))) for p in parts if p.exists()]
+        text = io.StringIO()
+        for index, table in enumerate(tables):
+            csv.writer(text, lineterminator="\n").writerows(table[1:] if index else table)
+        return text.getvalue()
+
+
+def announce(line: str) -> None:
+    """Write a line of progress, over any bar that another notebook is drawing."""
+    sys.stderr.write(f"\r\x1b[K{line}\n" if sys.stderr.isatty() else f"{line}\n")
+    sys.stderr.flush()
