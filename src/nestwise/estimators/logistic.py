@@ -1,10 +1,12 @@
 """Two-level logistic regression on arrays, by adaptive quadrature. Users' fits and studies both end here."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
-from nestwise.errors import choose
+from nestwise import limits
+from nestwise.errors import UsageError, choose
 from nestwise.estimators import quadrature
 from nestwise.estimators.covariance import COV_TYPES, jackknife, leave_one_out
 from nestwise.kernels import status
@@ -117,6 +119,15 @@ def fit_many(
         points=points,
         theta=theta * valid,
     )
+
+
+def check_points(n_quad: int | None, n_effects: int) -> None:
+    """Refuse a number of quadrature points that is not one, or is past the limit."""
+    if n_quad is None:
+        return
+    if isinstance(n_quad, bool) or not isinstance(n_quad, Integral) or n_quad < 1:
+        raise UsageError(f"n_quad must be None or a whole number of at least 1, not {n_quad!r}.")
+    limits.within("quadrature points", n_quad, limits.QUADRATURE_POINTS[n_effects], "Leave n_quad out.")
 
 
 def variances_identified(z: Floats, starts: Integers, blocks: Integers) -> bool:

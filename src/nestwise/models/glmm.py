@@ -1,7 +1,6 @@
 """Two-level logistic models from a formula."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from nestwise import limits
 from nestwise.data.design import Design
 from nestwise.data.formula import parse
-from nestwise.errors import DataError, FitError, UsageError, choose
+from nestwise.errors import DataError, FitError, choose
 from nestwise.estimators import logistic
 from nestwise.estimators.covariance import COV_TYPES
 from nestwise.kernels import status
@@ -76,8 +75,7 @@ def glmm(
     design, random = mixed_design(
         parse(formula), data, most_levels=1, most_effects=limits.LOGISTIC_RANDOM_EFFECTS
     )
-    if n_quad is not None:
-        _check_points(n_quad, len(random.names))
+    logistic.check_points(n_quad, len(random.names))
     (groups,), (y, event) = design.levels, design.binary_outcome()
     if np.isin(np.add.reduceat(y, groups.starts[:-1]) / groups.sizes, (0, 1)).all():
         raise DataError(
@@ -123,12 +121,6 @@ def glmm(
         n_quad=points,
         options=options,
     )
-
-
-def _check_points(n_quad: int, n_effects: int) -> None:
-    if isinstance(n_quad, bool) or not isinstance(n_quad, Integral) or n_quad < 1:
-        raise UsageError(f"n_quad must be None or a whole number of at least 1, not {n_quad!r}.")
-    limits.within("quadrature points", n_quad, limits.QUADRATURE_POINTS[n_effects], "Leave n_quad out.")
 
 
 def _explain(code: int, design: Design, y: Floats) -> None:
