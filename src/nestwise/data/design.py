@@ -90,14 +90,17 @@ def build_design(
     """
     expressions = [f"0 + {formula.outcome}", formula.fixed, *(term.effects for term in formula.random)]
     names = [name for text in expressions for name in variables(text)]
-    names += [name for level in groups for name in level] + [*also] + ([] if weights is None else [weights])
-    columns = [find_column(data, name) for name in names]
-    frame, rows, dropped = complete_rows(dict(zip(names, columns, strict=True)), weights)
+    names += [name for level in groups for name in level] + [*also]
+    columns = {name: find_column(data, name) for name in dict.fromkeys(names)}
+    if weights is not None:
+        columns[weights] = find_column(data, weights)
+    frame, rows, dropped = complete_rows(columns, weights)
     levels: tuple[Level, ...] = ()
     if groups:
         order, levels = nest(frame, groups)
-        if (np.diff(order) != 1).any():
-            frame, rows = frame.take(order).reset_index(drop=True), rows[order]
+        if (order[1:] < order[:-1]).any():
+            frame, rows = frame.take(order), rows[order]
+            frame.index = pd.RangeIndex(len(rows))
     w = None if weights is None else np.array(numbers(frame[weights], weights))
     if w is not None and (bad := ~np.isfinite(w) | (w < 0)).any():
         raise DataError(f"Weights must be finite and not negative, but {weights!r} has {listing(w[bad], 3)}.")

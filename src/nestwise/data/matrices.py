@@ -1,32 +1,34 @@
 """Design matrices from one side of a formula, with the checks that make them safe to fit."""
 
-import ast
-import re
-from dataclasses import dataclass
+import math
+import warnings
+from dataclasses import dataclass, field
 from functools import lru_cache
-from types import ModuleType
 
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
-from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor
-from formulaic.transforms import TRANSFORMS
+from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from nestwise import limits
-from nestwise.data.columns import numbers
+from nestwise.data.factors import Categories, categories, factor_columns, typed, typed_like
 from nestwise.data.formula import expression
+from nestwise.data.products import Columns, multiply_out, products, wrapped
 from nestwise.errors import DataError, listing
 from nestwise.kernels.linalg import Floats
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """A design matrix (rows, columns). `spec` codes new data alike; plain numeric terms need none."""
+    """A design matrix (rows, columns).
+
+    For `recode`, it keeps the `labels` of each categorical column, and formulaic's `spec` if that built it.
+    """
 
     values: Floats
     names: tuple[str, ...]
     spec: ModelSpec | None = None
+    labels: dict[str, list] = field(default_factory=dict)
 
 
 @lru_cache(maxsize=256)
@@ -38,21 +40,26 @@ def variables(text: str) -> tuple[str, ...]:
 
 def model_matrix(text: str, frame: pd.DataFrame) -> Matrix:
     """Code the expression `text` on complete rows. Only categories that occur get a column."""
-    products = _products(text)
-    used = {name: frame[name] for name in variables(text)}
-    if products is not None and all(column.dtype.kind in "fiu" for column in used.values()):
-        matrix = _plain_matrix(products, used, len(frame))
-    else:
-        matrix = _formulaic_matrix(text, used, frame.index)
-    limits.within("columns in the design matrix", len(matrix.names), limits.DESIGN_COLUMNS)
-    if not np.isfinite(matrix.values).all():
-        bad = ~np.isfinite(matrix.values)
-        column = int(bad.any(axis=0).argmax())
-        raise DataError(
-            f"{matrix.names[column]!r} is infinite or undefined in {bad[:, column].sum():,} rows. "
-            "Correct those values, or set them to missing."
-        )
-    return matrix
+    columns: Columns = {name: typed(frame[name], name, text) for name in variables(text)}
+    for name in wrapped(text):
+        if isinstance(column := columns[name], np.ndarray):
+            columns[name] = categories(column)
+    labels = {name: column.labels for name, column in columns.items() if isinstance(column, Categories)}
+    _check_categories(text, columns)
+    if (terms := products(text, frozenset(labels))) is not None:
+        return _finite(Matrix(*multiply_out(terms, columns, len(frame)), labels=labels))
+    values, spec = _formulaic_matrix(text, None, columns, len(frame))
+    limits.within("columns in the design matrix", values.shape[1], limits.DESIGN_COLUMNS)
+    return _finite(Matrix(values, tuple(spec.column_names), spec, labels))
+
+
+def recode(text: str, matrix: Matrix, frame: pd.DataFrame) -> Floats:
+    """Code the complete rows of new data as `matrix` was coded from the expression `text`."""
+    columns = {name: typed_like(frame[name], name, matrix.labels.get(name)) for name in variables(text)}
+    if (terms := products(text, frozenset(matrix.labels))) is not None:
+        return multiply_out(terms, columns, len(frame))[0]
+    with warnings.catch_warnings(action="error", category=DataMismatchWarning):
+        return _formulaic_matrix(text, matrix.spec, columns, len(frame))[0]
 
 
 def check_rank(matrix: Matrix) -> None:
@@ -60,6 +67,11 @@ def check_rank(matrix: Matrix) -> None:
     rows, columns = matrix.values.shape
     if rows <= columns:
         raise DataError(f"{rows:,} complete rows are too few to estimate {columns} coefficients.")
+    with np.errstate(all="ignore"):
+        products = matrix.values.T @ matrix.values
+        cosines = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
+    if np.isfinite(cosines).all() and (np.linalg.eigvalsh(cosines) > 1e-8).all():
+        return  # far from dependent, so there is no need for the slower and more exact factorisation
     chunks = np.array_split(matrix.values, 1 + rows // 2**15)
     triangle = np.linalg.qr(np.vstack([np.linalg.qr(chunk, mode="r") for chunk in chunks]), mode="r")
     lengths = np.linalg.norm(triangle, axis=0)
@@ -70,86 +82,50 @@ def check_rank(matrix: Matrix) -> None:
         raise DataError(f"{matrix.names[j]!r} {cause}, so its effect cannot be estimated. Remove that term.")
 
 
-def factor_columns(factor: Factor) -> list[str]:
-    """List a factor's columns; formulaic's own list misses ``poly(x, 2)``, ``a.b`` and ``scale``."""
-    if factor.eval_method.value != "python":
-        return [factor.expr] if factor.eval_method.value == "lookup" else []
-    quoted = {f"_quoted{i}": name for i, name in enumerate(re.findall("`([^`]*)`", factor.expr))}
-    aliases = iter(quoted)
-    nodes = list(ast.walk(ast.parse(re.sub("`[^`]*`", lambda _: next(aliases), factor.expr))))
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    names = [node for node in nodes if isinstance(node, ast.Name) and all(node is not c.func for c in calls)]
-    tools = {name for name, tool in TRANSFORMS.items() if isinstance(tool, type | ModuleType)} | {
-        "int",
-        "float",
-    }
-    in_q = [ast.literal_eval(c.args[0]) for c in calls if getattr(c.func, "id", "") == "Q"]
-    return [quoted.get(node.id, node.id) for node in names if node.id not in tools] + in_q
-
-
-@lru_cache(maxsize=256)
-def _products(text: str) -> tuple[tuple[str, ...], ...] | None:
-    """Return each term as the columns that it multiplies, or None if one needs formulaic."""
-    products = []
-    for term in expression(text):
-        factors = [factor for factor in term.factors if factor.expr != "1"]
-        if any(factor.eval_method.value != "lookup" for factor in factors):
-            return None
-        products.append(tuple(factor.expr for factor in factors))
-    return tuple(products)
-
-
-def _plain_matrix(products: tuple[tuple[str, ...], ...], used: dict[str, pd.Series], rows: int) -> Matrix:
-    columns = {name: numbers(column, name) for name, column in used.items()}
-    values = np.ones((rows, len(products)))
-    for j, product in enumerate(products):
-        for name in product:
-            values[:, j] *= columns[name]
-    return Matrix(values, tuple(":".join(product) or "Intercept" for product in products))
-
-
-def _formulaic_matrix(text: str, used: dict[str, pd.Series], index: pd.Index) -> Matrix:
-    frame = pd.DataFrame({name: _typed(column, name, text) for name, column in used.items()}, index=index)
-    _check_width(text, frame)
+def _formulaic_matrix(
+    text: str, spec: ModelSpec | None, columns: Columns, rows: int
+) -> tuple[Floats, ModelSpec]:
+    frame = pd.DataFrame(
+        {
+            n: pd.Categorical.from_codes(c.codes, c.labels) if isinstance(c, Categories) else c
+            for n, c in columns.items()
+        },
+        index=range(rows),
+    )
     try:
         with np.errstate(all="ignore"):
-            coded = expression(text).get_model_matrix(frame, output="numpy", na_action="ignore", context={})
-        values = np.array(coded, dtype=float, order="C")
-    except (FormulaicError, TypeError, ValueError) as error:
+            coder = expression(text) if spec is None else spec
+            coded = coder.get_model_matrix(frame, output="numpy", na_action="ignore", context={})
+        return np.array(coded, dtype=float, order="C"), coded.model_spec
+    except (FormulaicError, DataMismatchWarning, TypeError, ValueError) as error:
         raise DataError(f"Cannot compute {text!r}: {str(error).splitlines()[0]}") from None
-    return Matrix(values, tuple(coded.model_spec.column_names), coded.model_spec)
 
 
-def _typed(column: pd.Series, name: str, text: str) -> pd.Series | np.ndarray:
-    """Make text a category of its observed values, unless it is numbers with a stray word."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_unused_categories()
-    if column.dtype.kind in "fiub":
-        kind = {"b": bool, "f": float}.get(column.dtype.kind, np.int64)  # small integers would overflow
-        return column.to_numpy(dtype=kind)
-    if column.dtype.kind in "mM":
+def _finite(matrix: Matrix) -> Matrix:
+    if not np.isfinite(matrix.values).all():
+        bad = ~np.isfinite(matrix.values)
+        column = int(bad.any(axis=0).argmax())
         raise DataError(
-            f"{name!r} holds dates or times. Turn it into a number, such as days since the start."
+            f"{matrix.names[column]!r} is infinite or undefined in {bad[:, column].sum():,} rows. "
+            "Correct those values, or set them to missing."
         )
-    numeric = pd.to_numeric(column.astype(object), errors="coerce").notna()
-    if numeric.mean() > 0.5 and f"C({name}" not in text and f"C(`{name}" not in text:
-        if numeric.all():
-            return numbers(column, name)
-        raise DataError(
-            f"{name!r} holds mostly numbers, but also {listing(column[~numeric].unique())}. "
-            f"Correct those values or set them to missing; write C({name}) if it is categorical."
-        )
-    return column.astype(str).astype(object).astype("category")
+    return matrix
 
 
-def _check_width(text: str, frame: pd.DataFrame) -> None:
-    """Refuse a term with too many categories before its columns are built."""
+def _check_categories(text: str, columns: Columns) -> None:
+    """Refuse a term with one category, which would vanish, or with too many, before its columns are built."""
     for term in expression(text):
-        width = 1
+        counts = {}
         for factor in term.factors:
             for name in factor_columns(factor):
-                direct = factor.expr == name and frame[name].dtype == "category"
-                if direct or factor.expr.startswith((f"C({name})", f"C({name},", f"C(`{name}`")):
-                    width *= max(frame[name].nunique() - 1, 1)
-        remedy = f"They come from the categories of {str(term)!r}: is it an identifier?"
-        limits.within("columns in the design matrix", width, limits.DESIGN_COLUMNS, remedy)
+                if factor.expr == name or factor.expr.startswith((f"C({name})", f"C({name},", f"C(`{name}`")):
+                    if isinstance(column := columns[name], Categories):
+                        counts[name] = len(column.labels)
+                    elif factor.expr != name:
+                        counts[name] = len(pd.unique(column))
+        for name in (name for name, count in counts.items() if count == 1):
+            raise DataError(f"{name!r} does not vary, so its effect cannot be estimated. Remove that term.")
+        if counts:
+            remedy = f"They come from the categories of {str(term)!r}: is it an identifier?"
+            width = math.prod(count - 1 for count in counts.values())
+            limits.within("columns in the design matrix", width, limits.DESIGN_COLUMNS, remedy)

@@ -58,23 +58,38 @@ def nest(frame: pd.DataFrame, groups: Sequence[Sequence[str]]) -> tuple[Integers
     Each entry of `groups` lists the columns of one level. An inner label counts within its outer
     group, so room 1 of one school is not room 1 of the next.
     """
-    key = np.zeros(len(frame), dtype=np.int64)
+    columns = {name: frame[name] for level in groups for name in level}
+    key, size = np.zeros(len(frame), dtype=np.int64), 1
     level_keys, seen = [], []
-    for columns in groups:
-        for name in (name for name in columns if name not in seen):
-            codes, labels = pd.factorize(frame[name], sort=True)
-            if key.max() > 2**62 // len(labels):
-                key = pd.factorize(key, sort=True)[0]
-            key = key * len(labels) + codes
+    for level in groups:
+        for name in (name for name in level if name not in seen):
+            codes, count = _ranks(columns[name])
+            key, size = key * count + codes if seen else codes, size * count
+            if size > 2**31:
+                key, size = _ranks(pd.Series(key))
             seen.append(name)
-        level_keys.append((":".join(columns), key, list(seen)))
-    order = np.argsort(key, kind="stable")
+        level_keys.append((":".join(level), key, list(seen)))
+    order, shuffled = np.arange(len(key)), bool((key[1:] < key[:-1]).any())
+    if shuffled:
+        order = np.sort(key << 32 | order) & 2**32 - 1  # several times faster than a stable argsort
     levels = []
-    for name, key, columns in level_keys:
-        starts = np.concatenate(([0], np.flatnonzero(np.diff(key[order])) + 1, [len(key)]))
+    for name, key, names in level_keys:
+        ranked = key[order] if shuffled else key
+        starts = np.concatenate(([0], np.flatnonzero(ranked[1:] != ranked[:-1]) + 1, [len(key)]))
         first = order[starts[:-1]]
-        levels.append(Level(name, starts, {c: pd.Index(frame[c].array[first]) for c in columns}))
+        levels.append(Level(name, starts, {c: pd.Index(columns[c].array.take(first)) for c in names}))
     return order, tuple(levels)
+
+
+def _ranks(column: pd.Series) -> tuple[Integers, int]:
+    """Return whole numbers from 0 that sort as the labels do, and a bound on them of at most 2**31."""
+    if column.dtype.kind == "i":
+        values = column.to_numpy(dtype=np.int64)
+        lowest = int(values.min())
+        if (count := int(values.max()) - lowest + 1) <= 2**31:
+            return values - lowest, count
+    codes, labels = pd.factorize(column, sort=True)
+    return codes.astype(np.int64, copy=False), len(labels)
 
 
 def check_levels(levels: Sequence[Level]) -> None:

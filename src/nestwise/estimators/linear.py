@@ -15,12 +15,15 @@ from nestwise.errors import choose
 from nestwise.estimators.covariance import COV_TYPES, jackknife
 from nestwise.estimators.linear_clusters import NoEstimate, leave_clusters_out, predict_effects
 from nestwise.estimators.linear_inference import infer, standard_errors
+from nestwise.estimators.linear_rows import check_shapes, layout, plain, standard_rows, structure
 from nestwise.kernels import status
 from nestwise.kernels.linalg import Floats, Integers
-from nestwise.kernels.linear_fit import Solutions, estimable, fit_block, maximise, new_solutions
-from nestwise.kernels.linear_groups import Model, Rows, compress, identified, standardise
-from nestwise.kernels.linear_likelihood import cluster_scores, new_state
-from nestwise.kernels.roots import free_pairs, square_jacobian, unpack
+from nestwise.kernels.linear_clusters import cluster_scores
+from nestwise.kernels.linear_fit import Solutions, estimable, fit_block, new_solutions
+from nestwise.kernels.linear_groups import compress
+from nestwise.kernels.linear_likelihood import new_state
+from nestwise.kernels.linear_search import maximise
+from nestwise.kernels.roots import square_jacobian, unpack
 
 
 @dataclass(frozen=True)
@@ -101,20 +104,18 @@ def fit(
     """
     choose("cov_type", cov_type, COV_TYPES)
     p, model = x.shape[1], structure(blocks, x.shape[1], outer, reml)
-    roots, starts, counts, clusters = _layout(len(y), starts, weights, counts, clusters)
-    table, triangle = standardise(_plain(x), _plain(z), _plain(y), roots[: starts[-1]], model)
-    rows = Rows(table, starts, counts, clusters)
+    rows, triangle = standard_rows(x, z, y, model, starts, weights, counts, clusters)
     groups = compress(rows, model)
     if not estimable(groups, model, triangle):
         raise NoEstimate(status.NOT_IDENTIFIED)
     state = new_state(groups, model)
-    best = maximise(groups, model, state)
+    best = maximise(groups, model, state, np.empty(0))
     if best.status > status.BOUNDARY:
         raise NoEstimate(best.status)
 
     scores = np.empty((0, 0))
     if cov_type != "model":
-        scores = cluster_scores(rows, groups, model, state, best.root[-1] ** 2)
+        scores = cluster_scores(rows, groups, model, state)
     parts = (
         *best,
         state.beta,
@@ -126,9 +127,9 @@ def fit(
     found = Solutions._make(np.asarray(part)[None] for part in parts)
     result = infer(found, model, groups.nobs, robust=cov_type == "robust")
     estimate, cov, df = result.estimate[0], result.cov[0], result.df[0]
-    effects, effects_se = predict_effects(groups, model, state, best.root, result.effect_scale[0])
+    effects, effects_se = predict_effects(rows, groups, state, result.effect_scale[0])
     if cov_type == "jackknife":
-        shifts = leave_clusters_out(rows, groups, model, state, best.root, result.bread[0], scores)
+        shifts = leave_clusters_out(rows, groups, model, state, result.bread[0], scores)
         cov, df = jackknife(shifts @ result.scale[0].T, np.zeros(len(cov))), np.full(p, len(shifts) - 1.0)
     se = standard_errors(estimate, cov, p)
     return LinearEstimate(
@@ -178,13 +179,12 @@ def fit_many(
     choose("cov_type", cov_type, COV_TYPES)
     size, p = len(y), x.shape[-1]
     model = structure(blocks, p, outer, reml)
-    roots, starts, counts, clusters = _layout(y.shape[1], np.atleast_2d(starts), weights, counts, clusters)
-    x, z = (_plain(design if design.ndim == 3 else design[None]) for design in (x, z))
+    roots, starts, counts, clusters = layout(y.shape[1], np.atleast_2d(starts), weights, counts, clusters)
+    x, z = (plain(design if design.ndim == 3 else design[None]) for design in (x, z))
     roots, counts = np.atleast_2d(roots, counts)
     if any(len(part) not in (1, size) for part in (x, z, starts, roots, counts)):
         raise ValueError(f"Each array needs a first axis of {size} samples, or of 1 if they share it.")
-    if {x.shape[1], z.shape[1], roots.shape[1]} != {y.shape[1]} or z.shape[2] != model.pairs[-1, 0]:
-        raise ValueError("x, z and the weights need the rows of y, and z a column for each label in blocks.")
+    check_shapes(x, z, y, model)
     shapes = [(), (p,), (p,), (p,), (len(model.pairs),), (len(model.pairs),)]
     out = LinearEstimates(np.zeros(size, np.int64), *(np.full((size, *shape), np.nan) for shape in shapes))
     if cov_type == "jackknife":
@@ -203,7 +203,7 @@ def fit_many(
         return out
 
     found = new_solutions(size, p, model)
-    fit_block(x, z, _plain(y), roots, starts, counts, clusters, model, cov_type == "robust", found)
+    fit_block(x, z, plain(y), roots, starts, counts, clusters, model, cov_type == "robust", found)
     good = found.status <= status.BOUNDARY
     nobs = np.broadcast_to(counts.sum(axis=1), size)[good]
     result = infer(Solutions._make(part[good] for part in found), model, nobs, robust=cov_type == "robust")
@@ -212,58 +212,3 @@ def fit_many(
     out.coef[good], out.varcomp[good] = result.estimate[:, :p], result.estimate[:, p:]
     out.se[good], out.varcomp_se[good] = se[:, :p], se[:, p:]
     return out
-
-
-def variances_identified(
-    z: Floats, starts: Integers, blocks: ArrayLike, outer: int = 0, clusters: Integers | None = None
-) -> bool:
-    """Tell whether the random design identifies the variance parameters, whatever the outcome."""
-    model = structure(blocks, 0, outer)
-    roots, starts, counts, clusters = _layout(len(z), starts, None, None, clusters)
-    table, _ = standardise(np.empty((len(z), 0)), _plain(z), roots, roots, model)
-    return identified(compress(Rows(table, starts, counts, clusters), model), model)
-
-
-def unexplained(x: Floats, z: Floats, y: Floats, starts: Integers) -> tuple[float, float]:
-    """Return the root mean square of y's residual on x, and the share of its square that each group's z leaves."""
-    model = structure(np.arange(z.shape[1]), x.shape[1])
-    roots, starts, counts, clusters = _layout(len(y), starts, None, None, None)
-    table, triangle = standardise(_plain(x), _plain(z), _plain(y), roots, model)
-    compress(Rows(table, starts, counts, clusters), model)
-    left, outcome = table[z.shape[1] : -2, 0].T, table[-2, 0]
-    return float(triangle[-1, -1]), float(np.mean((outcome - left @ np.linalg.lstsq(left, outcome)[0]) ** 2))
-
-
-def structure(blocks: ArrayLike, p: int, outer: int = 0, reml: bool = False) -> Model:
-    """Describe a model with `p` coefficients to the kernels; the other arguments are those of `fit`."""
-    labels = np.unique(np.asarray(blocks), return_inverse=True)[1].astype(np.int64)
-    if not 0 <= outer < len(labels) or set(labels[:outer]) & set(labels[outer:]):
-        raise ValueError("The innermost level needs an effect, and no block may span two levels.")
-    return Model(
-        np.append(labels, np.full(p + 1, -1)), free_pairs(np.append(labels, -1)), int(outer), bool(reml)
-    )
-
-
-def _layout(
-    rows: int, starts: Integers, weights: Floats | None, counts: Floats | None, clusters: Integers | None
-) -> tuple[Floats, Integers, Floats, Integers]:
-    """Fill in the defaults, and check the indices, which kernels do not. Weights become their roots."""
-    starts = _plain(starts, np.int64)
-    sizes = np.diff(starts)
-    clusters = np.arange(starts.shape[-1]) if clusters is None else _plain(clusters, np.int64)
-    if starts[..., 0].any() or (sizes < 0).any() or (starts[..., -1] > rows).any():
-        raise ValueError(f"starts must rise from 0 to at most {rows}, the number of rows.")
-    if clusters[0] != 0 or (np.diff(clusters) < 0).any() or clusters[-1] != sizes.shape[-1]:
-        raise ValueError(f"clusters must rise from 0 to {sizes.shape[-1]}, the number of groups.")
-    if counts is None and weights is not None:
-        running = np.insert(np.cumsum(weights, axis=-1), 0, 0.0, axis=-1)
-        counts = np.diff(np.take_along_axis(np.array(running, ndmin=starts.ndim), starts, axis=-1))
-    counts = _plain(sizes if counts is None else counts)
-    if counts.shape[-1] != sizes.shape[-1]:
-        raise ValueError("counts needs one number for each group.")
-    return np.ones(rows) if weights is None else _plain(np.sqrt(weights)), starts, counts, clusters
-
-
-def _plain(array: ArrayLike, dtype: type = np.float64) -> Any:
-    """Return the one kind of array that the kernels are compiled for."""
-    return np.require(array, dtype, ["C", "W", "E"])

@@ -5,10 +5,10 @@ import numpy as np
 from nestwise.estimators.covariance import leave_one_out
 from nestwise.kernels import status
 from nestwise.kernels.linalg import Floats
-from nestwise.kernels.linear_descent import descend
+from nestwise.kernels.linear_clusters import condition_effects
 from nestwise.kernels.linear_groups import Groups, Model, Rows
 from nestwise.kernels.linear_likelihood import State
-from nestwise.kernels.roots import unpack
+from nestwise.kernels.linear_search import maximise
 
 
 class NoEstimate(Exception):
@@ -20,61 +20,52 @@ class NoEstimate(Exception):
 
 
 def predict_effects(
-    groups: Groups, model: Model, state: State, root: Floats, scale: Floats
+    rows: Rows, groups: Groups, state: State, scale: Floats
 ) -> tuple[tuple[Floats, ...], tuple[Floats, ...]]:
     """Return each level's conditional means and standard deviations (groups, effects), outermost first.
 
     With G the effects' covariance, they are G Z' inv(V) r and the root of the diagonal of
-    G - G Z' inv(V) Z G. `state` is at `root`, and `scale` takes the effects to the data's scale.
+    G - G Z' inv(V) Z G. `state` is at the optimum; `scale` takes the effects to the data's scale.
     """
-    outer, q, bounds = model.outer, model.pairs[-1, 0], groups.bounds
-    matrix = unpack(root, model.pairs)[:q, :q]
-    gain = scale @ matrix @ matrix
-    prior = (gain * scale).sum(axis=1)[:, None]
-    first = len(state.weights) + outer + len(groups.within)
-    pulled = np.tensordot(gain, state.pulled[:q], 1)
-    means = pulled[:, 0]
-    learnt = (np.tensordot(gain, state.white[first : first + q], 1) ** 2).sum(axis=1)
-    learnt[outer:] -= (pulled[outer:, len(state.weights) :] ** 2).sum(axis=1)
-    slots = np.delete(np.arange(bounds[-1]), (bounds[:-1, None] + np.arange(outer)).ravel())
-    levels = [(means[outer:, slots], prior[outer:] - learnt[outer:, slots])]
-    if outer:
-        mean, less = (np.add.reduceat(part[:outer], bounds[:-1], axis=1) for part in (means, learnt))
-        levels.insert(0, (mean, prior[:outer] - less))
-    return tuple(mean.T for mean, _ in levels), tuple(np.sqrt(left.clip(0)).T for _, left in levels)
+    gain, outer = scale @ (state.root @ state.root)[:-1, :-1], len(state.summed)
+    means, spreads = condition_effects(groups, state, rows.clusters, gain)
+    for e, prior in enumerate((gain * scale).sum(axis=1)):
+        spreads[:, e] = np.sqrt(np.maximum(prior - spreads[:, e], 0.0))
+    levels = [np.s_[: len(rows.clusters) - 1, :outer]] * (outer > 0) + [np.s_[: len(rows.counts), outer:]]
+    return tuple(means[level] for level in levels), tuple(spreads[level] for level in levels)
 
 
 def leave_clusters_out(
-    rows: Rows, groups: Groups, model: Model, state: State, root: Floats, bread: Floats, scores: Floats
+    rows: Rows, groups: Groups, model: Model, state: State, bread: Floats, scores: Floats
 ) -> Floats:
     """Return how the standardised estimates change (clusters, p + k) without each cluster that has rows.
 
-    `state` is at the optimum `root`, and is overwritten. `scores` are (p + k, clusters).
+    `state` is at the optimum, and is overwritten. `scores` are (p + k, clusters).
     """
-    q, pairs, runs = model.pairs[-1, 0], model.pairs, rows.starts[rows.clusters]
+    q, free, runs = model.pairs[-1, 0], tuple(model.pairs.T), rows.starts[rows.clusters]
     filled = np.flatnonzero(np.diff(runs))
     spread = np.diag(state.cov).copy()
 
-    def estimates(at: Floats) -> Floats:
-        matrix = unpack(at, pairs)
-        return np.concatenate([state.beta, (matrix @ matrix)[pairs[:, 0], pairs[:, 1]]])
+    def estimates() -> Floats:
+        return np.concatenate([state.beta, (state.root @ state.root)[free]])
 
-    centre = estimates(root)
+    root, centre = state.root[free], estimates()
 
     def refit(position: int) -> Floats:
         k = int(filled[position])
-        slots = np.s_[..., groups.bounds[k] : groups.bounds[k + 1]]
+        tile = np.searchsorted(groups.firsts, k, side="right") - 1
+        slots = np.s_[tile, ..., slice(*groups.bounds[tile, k - groups.firsts[tile] :][:2])]
         own = rows.table[q:-1, 0, runs[k] : runs[k + 1]]
         nobs = rows.counts[rows.clusters[k] : rows.clusters[k + 1]].sum()
         stack, real = groups.stack[slots].copy(), groups.real[slots].copy()
         spare = round(groups.spare - nobs + real.sum(), 9)
         rest = groups._replace(within=groups.within - own @ own.T, spare=spare, nobs=groups.nobs - nobs)
         groups.stack[slots], groups.real[slots] = 0.0, 0.0
-        best = descend(rest, model, state, root, np.inf)
+        best = maximise(rest, model, state, root)
         groups.stack[slots], groups.real[slots] = stack, real
         if best.status > status.BOUNDARY or (np.diag(state.cov) > 1e9 * spread).any():
             raise NoEstimate(status.NOT_IDENTIFIED, k)
-        return estimates(best.root) - centre
+        return estimates() - centre
 
     steps = -(bread @ scores[:, filled]).T
     influence = -(steps * scores[:, filled].T).sum(axis=1)

@@ -82,7 +82,7 @@ def _update(hessian: Floats, step: Floats, length: float, before: Floats, after:
                 hessian[a, b] += miss[a] * miss[b] / along
 
 
-@kernel
+@kernel(inline="always")  # each level of calls compiles all below it again
 def descend(groups: Groups, model: Model, state: State, start: Floats, rival: float) -> Optimum:
     """Descend from the root `start`; give up once the deviance settles no lower than `rival`.
 
@@ -119,14 +119,15 @@ def descend(groups: Groups, model: Model, state: State, start: Floats, rival: fl
                 for j in range(p):
                     cov_slopes[a, i, j] = (state.cov[i, j] - cov[i, j]) / length
 
-        travelled, stuck = 0.0, False
+        travelled, hopeless = 0.0, False
         for iteration in range(10 + 2 * k):
             convex = newton_step(hessian, slope, step)
             gain, reach = 0.0, 0.0
             for a in range(k):
                 gain, reach = gain + slope[a] * step[a], max(reach, abs(step[a]) / math.sqrt(units[a]))
             if convex and gain < 0.01 and deviance - gain > rival - 1e-3:
-                return Optimum(code, deviance, root, axes, hessian, beta_slopes, cov_slopes)
+                hopeless = True
+                break
             if convex and iteration == 0 and gain < _GAIN:
                 code = status.CONVERGED
                 break
@@ -140,13 +141,13 @@ def descend(groups: Groups, model: Model, state: State, start: Floats, rival: fl
                     break
                 length, value = 0.4 * length, np.inf
             if value == np.inf:
-                stuck = iteration == 0
+                hopeless = iteration == 0
                 evaluate(groups, model, state, root)
                 break
             after = _downhill(trial, axes, model, state.gradient)
             _update(hessian, step, length, slope, after)
             root, slope, deviance, travelled = trial, after, value, travelled + length * reach
-        if stuck or code == status.CONVERGED:
+        if hopeless or code == status.CONVERGED:
             break
     if code == status.CONVERGED:
         root = _move(root, axes, step, 1.0)

@@ -7,10 +7,11 @@ import numpy as np
 from nestwise.kernels import status
 from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, Integers
-from nestwise.kernels.linear_descent import Optimum, descend
+from nestwise.kernels.linear_clusters import cluster_scores
+from nestwise.kernels.linear_descent import Optimum
 from nestwise.kernels.linear_groups import Groups, Model, Rows, compress, identified, standardise
-from nestwise.kernels.linear_likelihood import State, cluster_scores, evaluate, new_state
-from nestwise.kernels.linear_search import attempts, starting_root
+from nestwise.kernels.linear_likelihood import State, new_state
+from nestwise.kernels.linear_search import maximise
 from nestwise.kernels.roots import square_jacobian
 
 
@@ -41,23 +42,6 @@ def new_solutions(size: int, p: int, model: Model) -> Solutions:
     k, width = len(model.pairs), len(model.labels)
     shapes = [(), (k,), (k, k), (k, k), (k, p), (k, p, p), (p,), (p, p), (width, width), (k, k), (p + k,) * 2]
     return Solutions(np.full(size, status.NOT_IDENTIFIED), *(np.zeros((size, *shape)) for shape in shapes))
-
-
-@kernel
-def maximise(groups: Groups, model: Model, state: State) -> Optimum:
-    """Return the highest maximum found, and leave its point in `state`."""
-    rival = np.inf
-    best = descend(groups, model, state, starting_root(groups, model, np.int64(0)), rival)
-    planned = attempts(groups, model, best.status, best.root, best.axes, best.hessian)
-    for attempt in range(1, planned):
-        if best.status <= status.BOUNDARY:
-            rival = best.deviance
-        other = descend(groups, model, state, starting_root(groups, model, attempt), rival)
-        if other.status <= status.BOUNDARY and other.deviance < rival:
-            best = other
-    if planned > 1:
-        evaluate(groups, model, state, best.root)
-    return best
 
 
 @kernel
@@ -114,15 +98,15 @@ def fit_block(
     """Fit every sample of `y` into `out`. The arrays up to `counts` have a first axis of samples, or 1."""
     for r in range(len(y)):
         first, sizes = starts[r % len(starts)], counts[r % len(counts)]
-        used = roots[r % len(roots)][: first[-1]]
-        table, triangle = standardise(x[r % len(x)], z[r % len(z)], y[r], used, model)
+        table = np.empty((len(model.labels) + 1, 1, first[-1]))
+        triangle = standardise(x[r % len(x)], z[r % len(z)], y[r], roots[r % len(roots)], model, table)
         rows = Rows(table, first, sizes, clusters)
         groups = compress(rows, model)
         if not estimable(groups, model, triangle):
             continue
         state = new_state(groups, model)
-        best = maximise(groups, model, state)
+        best = maximise(groups, model, state, np.empty(0))
         scores = np.empty((0, 0))
         if robust:
-            scores = cluster_scores(rows, groups, model, state, best.root[-1] ** 2)
+            scores = cluster_scores(rows, groups, model, state)
         _record(out, r, best, state, model, triangle, scores)

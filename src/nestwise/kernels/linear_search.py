@@ -7,15 +7,37 @@ import numpy as np
 from nestwise.kernels import status
 from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, invert
-from nestwise.kernels.linear_groups import Groups, Model
-from nestwise.kernels.stacks import dot
+from nestwise.kernels.linear_descent import Optimum, descend
+from nestwise.kernels.linear_groups import Groups, Model, column_product
+from nestwise.kernels.linear_likelihood import State, evaluate
 
 _FEW_CLUSTERS = 100
 _NEAR = 2.5  # standard errors between a standard deviation and zero
 
 
 @kernel
-def starting_root(groups: Groups, model: Model, attempt: int) -> Floats:
+def maximise(groups: Groups, model: Model, state: State, near: Floats) -> Optimum:
+    """Return the highest maximum found, and leave its point in `state`.
+
+    `near` is empty, or the root of a similar sample; the maximum next to that is then taken as it is.
+    """
+    attempt, planned, rival = np.int64(0), 1, np.inf
+    while attempt < planned:
+        start = near if attempt == 0 and len(near) else _starting_root(groups, model, attempt)
+        found = descend(groups, model, state, start, rival)
+        converged = found.status <= status.BOUNDARY
+        if attempt == 0 and not (converged and len(near)):
+            planned = _attempts(groups, model, found)
+        if attempt == 0 or (converged and found.deviance < rival):
+            best, rival = found, found.deviance if converged else np.inf
+        attempt += 1
+    if planned > 1:
+        evaluate(groups, model, state, best.root)
+    return best
+
+
+@kernel
+def _starting_root(groups: Groups, model: Model, attempt: int) -> Floats:
     """Return the root from which to make this attempt.
 
     Attempt 0 splits the outcome's variance by moments. Attempt 1 gives nearly all of it to the
@@ -23,7 +45,7 @@ def starting_root(groups: Groups, model: Model, attempt: int) -> Floats:
     unlike sizes, from a fixed sequence that fills the space evenly.
     """
     p, q, pairs = len(groups.within) - 1, model.pairs[-1, 0], model.pairs
-    between = dot(groups.stack, p, p)
+    between = column_product(groups, p, p)
     total = between + groups.within[p, p]
     variance = (groups.within[p, p] + 0.7 * total / groups.nobs) / (max(groups.spare, 0.0) + 1.0)
     share = max(between - (groups.nobs - groups.spare) * variance, 0.1 * between + 1e-6 * total) / total
@@ -33,7 +55,7 @@ def starting_root(groups: Groups, model: Model, attempt: int) -> Floats:
         share = 1e-4 if attempt == 2 else 0.5
     sizes, direction = np.empty(q), np.empty(q)
     for e in range(q):
-        sizes[e] = (share * total / q / dot(groups.stack, p + 1 + e, p + 1 + e)) ** 0.25
+        sizes[e] = (share * total / q / column_product(groups, p + 1 + e, p + 1 + e)) ** 0.25
         direction[e] = 1.3 * math.sin(attempt * math.pi * math.sqrt(2.0 + e * (e + 2.0)) + e)
     root = np.empty(len(pairs))
     for a in range(len(pairs) - 1):
@@ -45,14 +67,15 @@ def starting_root(groups: Groups, model: Model, attempt: int) -> Floats:
 
 
 @kernel
-def attempts(groups: Groups, model: Model, code: int, root: Floats, axes: Floats, hessian: Floats) -> int:
+def _attempts(groups: Groups, model: Model, first: Optimum) -> int:
     """Return how many attempts to make in all, given where the first one ended.
 
     A second maximum needs a likelihood that is far from quadratic. So one attempt is enough if
     there are many clusters, and every standard deviation is well clear of zero.
     """
-    pairs, cov = model.pairs, np.empty((len(root), len(root)))
-    clear = code == status.CONVERGED and groups.units[0] >= _FEW_CLUSTERS and invert(hessian, cov) < np.inf
+    pairs, root, axes, cov = model.pairs, first.root, first.axes, np.empty(first.hessian.shape)
+    clear = first.status == status.CONVERGED and groups.units[0] >= _FEW_CLUSTERS
+    invert(first.hessian, cov)
     for b in range(len(root)):
         if clear and pairs[b, 0] == pairs[b, 1]:
             along, length = 0.0, 0.0

@@ -12,10 +12,13 @@ from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, Integers
 
 LANES = 8  # `whiten` needs a multiple of this many groups
-_REORDER = {"reassoc", "contract", "nsz"}  # lets sums be vectorised, and keeps NaN and infinity
+
+# These flags let sums be reordered, and keep NaN and infinity. A kernel that allocates nothing can do
+# without numba's runtime (_nrt), whose reference counts would take a sixth of a small fit's time.
+_vectorised = kernel(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
 
 
-@kernel(fastmath=_REORDER)
+@_vectorised
 def dot(stack: Floats, a: int, b: int) -> float:
     """Return the product of columns `a` and `b`, summed over all rows and groups."""
     total = 0.0
@@ -25,7 +28,7 @@ def dot(stack: Floats, a: int, b: int) -> float:
     return total
 
 
-@kernel
+@kernel(_nrt=False)
 def add_dots(stack: Floats, a: int, b: int, bounds: Integers, weight: float, totals: Floats) -> None:
     """Add `weight` times the product of two columns to `totals`, for each run of groups in `bounds`."""
     for i in range(stack.shape[1]):
@@ -36,7 +39,7 @@ def add_dots(stack: Floats, a: int, b: int, bounds: Integers, weight: float, tot
             totals[k] += weight * total
 
 
-@kernel
+@kernel(_nrt=False)
 def sum_runs(stack: Floats, bounds: Integers, sums: Floats) -> None:
     """Write the sum over each run of groups in `bounds`, for as many columns as `sums` has."""
     for c in range(sums.shape[0]):
@@ -48,7 +51,7 @@ def sum_runs(stack: Floats, bounds: Integers, sums: Floats) -> None:
                 sums[c, i, k] = total
 
 
-@kernel(fastmath=_REORDER)
+@_vectorised
 def combine(stack: Floats, first: int, weights: Floats, out: Floats, at: int) -> None:
     """Write ``out[at + c] = sum(weights[c, a] * stack[first + a])`` for each row c of `weights`."""
     for c in range(weights.shape[0]):
@@ -62,7 +65,7 @@ def combine(stack: Floats, first: int, weights: Floats, out: Floats, at: int) ->
                         out[at + c, i, g] += weight * stack[first + a, i, g]
 
 
-@kernel(fastmath=_REORDER)
+@_vectorised
 def cross(stack: Floats, left: int, right: int, out: Floats) -> None:
     """Write into ``out[a, b]`` each group's product of the columns ``left + a`` and ``right + b``."""
     for a in range(out.shape[0]):
@@ -74,7 +77,7 @@ def cross(stack: Floats, left: int, right: int, out: Floats) -> None:
                     out[a, b, g] += stack[left + a, i, g] * stack[right + b, i, g]
 
 
-@kernel(fastmath=_REORDER)
+@_vectorised
 def factorise(loadings: Floats, variance: float, real: Floats, factor: Floats) -> float:
     """Factorise ``loadings @ loadings.T + variance * I`` in each group; return the summed log determinant.
 
@@ -106,7 +109,7 @@ def factorise(loadings: Floats, variance: float, real: Floats, factor: Floats) -
     return -2.0 * (logarithm + math.log(product))
 
 
-@kernel(fastmath=_REORDER)
+@_vectorised
 def whiten(factor: Floats, stack: Floats, out: Floats, at: int) -> None:
     """Write `stack`, premultiplied by the inverse of each group's factor, to ``out[at:]``."""
     for c in range(stack.shape[0]):
@@ -118,31 +121,26 @@ def whiten(factor: Floats, stack: Floats, out: Floats, at: int) -> None:
                     out[at + c, i, g] -= factor[i, i, g] * factor[i, k, g] * out[at + c, k, g]
 
 
-@kernel(fastmath=_REORDER)
-def sweep(stack: Floats, pivot: int, stop: int, low: int, high: int, floor: float, parts: Floats) -> bool:
+@_vectorised
+def sweep(stack: Floats, pivot: int, stop: int, low: int, high: int) -> float:
     """Take one step of modified Gram-Schmidt on the groups from `low` up to `high`, as one long column.
 
-    Column `pivot` gets length 1 and is projected out of the later columns up to `stop`. Its length
-    and the projections go to ``parts[pivot:stop]``. Nothing is done, and the result is False, if
-    its squared length is not above `floor`.
+    Column `pivot` is divided by its length, which is returned, and projected out of the later
+    columns up to `stop`.
     """
-    begin, end = np.uint64(low), np.uint64(high)
+    begin, end, length = np.uint64(low), np.uint64(high), 0.0
     for c in range(pivot, stop):
         total = 0.0
         for i in range(stack.shape[1]):
             for g in range(begin, end):
                 total += stack[pivot, i, g] * stack[c, i, g]
         if c == pivot:
-            if not total > floor:
-                return False
-            parts[c] = math.sqrt(total)
-            total = 1.0 / parts[c]
+            length = math.sqrt(total)
             for i in range(stack.shape[1]):
                 for g in range(begin, end):
-                    stack[c, i, g] *= total
+                    stack[c, i, g] *= 1.0 / length
         else:
-            parts[c] = total
             for i in range(stack.shape[1]):
                 for g in range(begin, end):
                     stack[c, i, g] -= total * stack[pivot, i, g]
-    return True
+    return length

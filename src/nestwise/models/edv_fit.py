@@ -1,16 +1,14 @@
 """The result of step two."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning
 
 from nestwise import limits
 from nestwise.data.columns import find_column
 from nestwise.data.design import Design
-from nestwise.data.matrices import model_matrix, variables
+from nestwise.data.matrices import recode, variables
 from nestwise.errors import DataError
 from nestwise.estimators.edv import fit_edv
 from nestwise.models.results import Fit, inference
@@ -109,19 +107,13 @@ class EdvFit(Fit):
 
     def _code(self, data: pd.DataFrame) -> np.ndarray:
         """Code new macro variables as the fitted ones were."""
-        text, spec = self.design.formula.fixed, self.design.fixed.spec
+        text = self.design.formula.fixed
         frame = pd.DataFrame(
             {name: find_column(data, name).array for name in variables(text)}, range(len(data))
         )
         if frame.isna().any(axis=None):
             raise DataError("The macro variables to predict from have missing values. Drop those rows.")
-        if spec is None:
-            return model_matrix(text, frame).values
-        with warnings.catch_warnings(action="error", category=DataMismatchWarning):
-            try:
-                return np.asarray(spec.get_model_matrix(frame, context={}), dtype=float)
-            except DataMismatchWarning as unseen:
-                raise DataError(f"Cannot predict for a category that was not fitted. {unseen}") from None
+        return recode(text, self.design.fixed, frame)
 
     def _facts(self) -> dict[str, str]:
         errors = {"robust": "robust (HC1)", "hc2": "robust (HC2)", "hc3": "robust (HC3)"}

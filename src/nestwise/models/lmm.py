@@ -8,10 +8,11 @@ import pandas as pd
 
 from nestwise.data.design import Design
 from nestwise.data.formula import parse
-from nestwise.errors import DataError, NestwiseWarning, choose
+from nestwise.errors import DataError, FitError, NestwiseWarning, choose
 from nestwise.estimators import linear
 from nestwise.estimators.covariance import COV_TYPES
 from nestwise.estimators.linear_clusters import NoEstimate
+from nestwise.estimators.linear_rows import unexplained, variances_identified
 from nestwise.kernels import status
 from nestwise.kernels.linalg import Floats
 from nestwise.models.lmm_fit import LinearMixedFit
@@ -81,7 +82,7 @@ def lmm(
         options |= {"outer": int((random.levels == 0).sum()), "clusters": top.children(bottom)}
     notes = design.dropped.notes()
     if design.weights is not None:
-        if not linear.variances_identified(random.z, **options):  # unequal weights would hide it
+        if not variances_identified(random.z, **options):  # unequal weights would hide it
             raise _not_identified(random)
         options["weights"] = design.weights
         if scale_weights:
@@ -93,9 +94,7 @@ def lmm(
     try:
         estimate = linear.fit(design.fixed.values, random.z, y, **options)
     except NoEstimate as failure:
-        _explain(failure, design, random, y)
-        announce(failure.status, "")
-        raise
+        raise _explain(failure, design, random, y) from None
     residual = float(estimate.varcomp[-1])
     if estimate.status == status.BOUNDARY:
         notes += announce(estimate.status, random.boundary_note(estimate.effects_cov, residual))
@@ -120,6 +119,8 @@ def lmm(
         reml=bool(reml),
         design=design,
         random=random,
+        effects_cov=estimate.effects_cov,
+        effects=estimate.effects,
         estimate=estimate,
         options=options,
     )
@@ -137,30 +138,33 @@ def _weight_notes(group: str, scaled: bool, cov_type: str) -> tuple[str, ...]:
 
 def _not_identified(random: RandomPart) -> DataError:
     return DataError(
-        f"The variances are not identified: different values of {', '.join(random.labels())} and the residual "
-        "variance fit these data equally well. This happens when a random slope's predictor is constant "
-        "within groups, or when every group has the same few values of it, as with two time points. "
+        f"The variances are not identified: different values of {', '.join(random.labels())} and the "
+        "residual variance fit these data equally well. This happens when every group has the same two "
+        "values of a random slope's predictor, or when that predictor is a dummy for whole groups. "
         "Remove that slope, or its correlation with the intercept by writing || for |."
     )
 
 
-def _explain(failure: NoEstimate, design: Design, random: RandomPart, y: Floats) -> None:
-    """Raise a `DataError` if the data are why a fit failed."""
+def _explain(failure: NoEstimate, design: Design, random: RandomPart, y: Floats) -> Exception:
+    """Return the error for a failed fit: a `DataError` if the data are its cause."""
     top, bottom, outcome = design.levels[0], design.levels[-1], design.formula.outcome
     if failure.cluster is not None:
-        raise DataError(
-            f"The jackknife cannot fit the model without the group {top.labels.to_list()[failure.cluster]!r} of "
-            f"{top.name!r}: some term rests on that group alone. Remove the term, or choose another cov_type."
-        ) from None
-    fixed, within = linear.unexplained(design.fixed.values, random.z, y, bottom.starts)
+        label = top.labels.to_list()[failure.cluster]
+        return DataError(
+            f"The jackknife cannot fit the model without the group {label!r} of {top.name!r}: some term "
+            "rests on that group alone. Remove the term, or choose another cov_type."
+        )
+    fixed, within = unexplained(design.fixed.values, random.z, y, bottom.starts)
     if fixed == 0:
-        raise DataError(
-            f"The fixed terms predict {outcome!r} exactly, so there is no variance to model."
-        ) from None
+        return DataError(f"The fixed terms predict {outcome!r} exactly: no variance is left to model.")
     if failure.status == status.NOT_IDENTIFIED:
-        raise _not_identified(random) from None
+        return _not_identified(random)
     if within < 1e-16:
-        raise DataError(
+        return DataError(
             f"Within the groups of {bottom.name!r}, {outcome!r} is constant or predicted exactly, so the "
-            "residual variance is zero and the likelihood has no maximum. Model the groups' own values instead."
-        ) from None
+            "residual variance is zero and the likelihood has no maximum. Model one value for each group."
+        )
+    return FitError(
+        f"The fit ended as {str(failure)!r}: no maximum was found. The data may hold too little "
+        "information for this model: try fewer random effects."
+    )

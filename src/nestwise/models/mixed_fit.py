@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nestwise.data.columns import find_column
 from nestwise.data.design import Design
+from nestwise.data.matrices import recode, variables
 from nestwise.kernels.linalg import Floats
 from nestwise.models.random_terms import RandomPart
 from nestwise.models.results import MultilevelFit
@@ -58,6 +60,23 @@ class MixedFit(MultilevelFit):
         by_row = [u[level.codes] for u, level in zip(self.effects, self.design.levels, strict=True)]
         fixed = self.design.fixed.values @ self.params.to_numpy()
         return fixed + (self.random.z * np.hstack(by_row)).sum(axis=1)
+
+    def _predict_linear(self, data: pd.DataFrame, effects: bool) -> pd.Series:
+        """Return the linear predictor for new rows, with the `effects` of groups that were fitted."""
+        text, terms = self.design.formula.fixed, self.random.terms if effects else ()
+        names = [name for part in (text, *(part for part, _ in terms)) for name in variables(part)]
+        names += list(self.design.levels[-1].keys) if effects else []
+        frame = pd.DataFrame(
+            {name: find_column(data, name).array for name in names}, range(len(data))
+        ).dropna()
+        values = recode(text, self.design.fixed, frame) @ self.params.to_numpy()
+        if effects:
+            own = [
+                predicted.reindex(frame.set_index(list(level.keys)).index, fill_value=0.0).to_numpy()
+                for level, predicted in zip(self.design.levels, self.random_effects.values(), strict=True)
+            ]
+            values += (np.hstack([recode(*term, frame) for term in terms]) * np.hstack(own)).sum(axis=1)
+        return pd.Series(values, frame.index, name="predicted").reindex(range(len(data))).set_axis(data.index)
 
     def _by_group(self, arrays: tuple[Floats, ...]) -> dict[str, pd.DataFrame]:
         names = pd.Index(self.random.names)

@@ -53,7 +53,8 @@ class RandomPart:
 
         `cov` (q, q) is the covariance of the effects.
         """
-        mean = np.average(self.z, axis=0, weights=weights)
+        weights = np.ones(len(self.z)) if weights is None else weights
+        mean = weights @ self.z / weights.sum()
         parts = np.bincount(self.levels, mean * (cov @ mean)).clip(0)
         return pd.Series(parts / (parts.sum() + residual), index=list(dict.fromkeys(self.groups)))
 
@@ -112,7 +113,8 @@ def mixed_design(
     check_levels(design.levels)
     check_rank(design.fixed)
 
-    terms, levels, blocks = [], [], []
+    terms, levels = [], []
+    blocks: list[int] = []
     for depth, (grouping, level) in enumerate(zip(groupings, design.levels, strict=True)):
         for term in (term for term in formula.random if set(term.groups) == set(grouping)):
             matrix = model_matrix(term.effects, design.frame)
@@ -142,7 +144,8 @@ def _nested(inner: Level, columns: tuple[str, ...]) -> bool:
     """Tell whether `columns` alone identify the inner groups, so that none is in two outer groups."""
     if len(columns) == len(inner.keys):
         return True
-    return not pd.DataFrame({name: inner.keys[name] for name in columns}).duplicated().any()
+    keys = [inner.keys[name] for name in columns]
+    return (keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys)).is_unique
 
 
 def _crossed(cells: Level, *groupings: tuple[str, ...]) -> str:

@@ -1,0 +1,82 @@
+"""The columns that a formula's factors read, as numbers or as categories."""
+
+import ast
+import re
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+import pandas as pd
+from formulaic.parser.types import Factor
+from formulaic.transforms import TRANSFORMS
+
+from nestwise.data.columns import numbers
+from nestwise.errors import DataError, listing
+from nestwise.kernels.linalg import Integers
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A categorical column: each row's position among the `labels`, of which the first is the base."""
+
+    codes: Integers
+    labels: list
+
+
+def categories(column: pd.Series | np.ndarray) -> Categories:
+    """Return the values that occur, in sorted order, or in the order of a categorical column."""
+    codes, labels = pd.factorize(column, sort=True)
+    return Categories(codes, labels.tolist())
+
+
+def typed(column: pd.Series, name: str, text: str) -> np.ndarray | Categories:
+    """Return a complete column of the expression `text`. Words are categories, but not among numbers."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return categories(column)
+    if column.dtype.kind in "fiub":
+        kind = {"b": bool, "f": float}.get(column.dtype.kind, np.int64)  # small integers would overflow
+        return column.to_numpy(dtype=kind)
+    if column.dtype.kind in "mM":
+        raise DataError(
+            f"{name!r} holds dates or times. Turn it into a number, such as days since the start."
+        )
+    codes, distinct = pd.factorize(column)
+    values = np.asarray(distinct, dtype=object)
+    numeric = pd.notna(pd.to_numeric(values, errors="coerce"))
+    if numeric[codes].mean() > 0.5 and f"C({name}" not in text and f"C(`{name}" not in text:
+        if numeric.all():
+            return numbers(column, name)
+        raise DataError(
+            f"{name!r} holds mostly numbers, but also {listing(values[~numeric])}. "
+            f"Correct those values or set them to missing; write C({name}) if it is categorical."
+        )
+    words, ranks = np.unique(np.array([str(value) for value in values], dtype=object), return_inverse=True)
+    return Categories(ranks[codes], words.tolist())
+
+
+def typed_like(column: pd.Series, name: str, labels: list | None) -> np.ndarray | Categories:
+    """Return a complete column of new data as the fitted one was: numbers, or categories with `labels`."""
+    if labels is None:
+        return typed(column, name, "") if column.dtype.kind in "fiub" else numbers(column, name)
+    codes = pd.Index(labels).get_indexer(column.astype(str) if isinstance(labels[0], str) else column)
+    if (codes < 0).any():
+        unseen = listing(column[codes < 0].unique())
+        raise DataError(f"Cannot predict for a category that was not fitted: {name!r} has {unseen}.")
+    return Categories(codes, labels)
+
+
+def factor_columns(factor: Factor) -> list[str]:
+    """List a factor's columns; formulaic's own list misses ``poly(x, 2)``, ``a.b`` and ``scale``."""
+    if factor.eval_method.value != "python":
+        return [factor.expr] if factor.eval_method.value == "lookup" else []
+    quoted = {f"_quoted{i}": name for i, name in enumerate(re.findall("`([^`]*)`", factor.expr))}
+    aliases = iter(quoted)
+    nodes = list(ast.walk(ast.parse(re.sub("`[^`]*`", lambda _: next(aliases), factor.expr))))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    names = [node for node in nodes if isinstance(node, ast.Name) and all(node is not c.func for c in calls)]
+    tools = {name for name, tool in TRANSFORMS.items() if isinstance(tool, type | ModuleType)} | {
+        "int",
+        "float",
+    }
+    in_q = [ast.literal_eval(c.args[0]) for c in calls if getattr(c.func, "id", "") == "Q"]
+    return [quoted.get(node.id, node.id) for node in names if node.id not in tools] + in_q
