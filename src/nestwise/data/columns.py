@@ -47,6 +47,11 @@ def find_column(data: pd.DataFrame, name: str) -> pd.Series:
     return data[matches[0]]
 
 
+def has_column(data: pd.DataFrame, name: str) -> bool:
+    """Tell whether `find_column` has a column to choose for `name`."""
+    return any(_key(column) == _key(name) for column in data.columns)
+
+
 def complete_rows(
     columns: dict[str, pd.Series], weights: str | None = None
 ) -> tuple[pd.DataFrame, Integers, Dropped]:

@@ -79,4 +79,6 @@ def check(
                 f"nw.edv), not {type(fit).__name__}."
             )
     # Nothing that was computed from a user's data goes to the store.
-    return Check(trial, simulate(trial.study(), reps, seed, workers=workers, store=False, progress=progress))
+    return Check(
+        fit, trial, simulate(trial.study(), reps, seed, workers=workers, store=False, progress=progress)
+    )

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from nestwise.data.splitting import check_identified, entangled_terms
-from nestwise.errors import DataError, choose
+from nestwise.errors import DataError, FitError, choose
 from nestwise.estimators.contextual import COVARIATES, ContextualEstimate, Sample, fit_contextual, summarise
 from nestwise.estimators.random_intercepts import LeanedOnError
 from nestwise.kernels import status
@@ -29,17 +29,15 @@ def contextual_trial(fit: ContextualFit, population: str | None) -> Trial:
     design, m = fit.design, len(fit.split)
     further = [name for name in design.fixed.names if name not in fit.split]
     terms = [*further, *(f"{name}[L{k}]" for name in fit.split for k in (1, 2, 3))]
-    obstacle = _why_not_latent(fit, further)
+    latent, obstacle = _latent_fit(fit, further)
     if obstacle and population == "latent":
         raise DataError(f"These data have no latent model: {obstacle}")
     population = population or ("manifest" if obstacle else "latent")
     source = (
-        fit.estimate if population == fit.covariate else fit_contextual(fit.sample, m, population, "model")
+        latent if latent and population == "latent" else fit_contextual(fit.sample, m, "manifest", "model")
     )
     if source.status > status.BOUNDARY:
-        raise DataError(
-            f"The {population} model cannot be fitted to these data. Choose the other population=."
-        )
+        raise FitError("The manifest model does not converge on these data. Leave population out.")
 
     w, x = (design.fixed.values[:, [*map(design.fixed.names.index, names)]] for names in (further, fit.split))
     codes = [np.arange(len(w)), *(level.codes for level in reversed(design.levels))]
@@ -65,16 +63,18 @@ def contextual_trial(fit: ContextualFit, population: str | None) -> Trial:
     return Trial(fit.covariate, _POPULATIONS[population], truth, len(w), draw, methods, notes)
 
 
-def _why_not_latent(fit: ContextualFit, further: list[str]) -> str:
+def _latent_fit(fit: ContextualFit, further: list[str]) -> tuple[ContextualEstimate | None, str]:
+    """Return the latent model's estimates, or else the reason why there are none."""
     if not fit.split:
-        return "no term is split."
+        return None, "no term is split."
     if entangled := entangled_terms(fit.design, fit.split):
-        return f"it cannot hold {entangled[0]!r}, which is computed from a split term."
+        return None, f"it cannot hold {entangled[0]!r}, which is computed from a split term."
     try:
         check_identified(fit.sample, [*further, *fit.split, fit.design.formula.outcome], len(fit.split), True)
     except DataError as reason:
-        return str(reason)
-    return ""
+        return None, str(reason)
+    found = fit_contextual(fit.sample, len(fit.split), "latent", "model")
+    return (found, "") if found.status <= status.BOUNDARY else (None, "its fit does not converge.")
 
 
 def _latent_population(

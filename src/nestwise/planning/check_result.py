@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from nestwise.errors import listing
+from nestwise.models.results import Fit
 from nestwise.models.summary import Summary, format_number
 from nestwise.planning.check_trial import Trial
 from nestwise.simulation.results import Simulation
 
 # Kerkhoff and Nussbeck's (2023) criteria. A fault must also exceed this many Monte Carlo errors.
 MOST_BIAS, COVERAGE, ERRORS = 0.10, (0.91, 0.98), 3
+HARMLESS, HARMFUL = 0.1, 0.5  # biases, in SDs of the estimate, whatever share of the truth they are
 MOST_FAILURES = 0.05
 NO_FAULT = "no fault found"
 
@@ -23,6 +25,7 @@ _MEASURES = ("relative_bias", "rmse", "coverage", "power", "boundary_rate", "fai
 class Check:
     """What `nestwise.check` returns. `simulation` holds every fit, and every measure of a study."""
 
+    fit: Fit
     trial: Trial
     simulation: Simulation
 
@@ -74,30 +77,47 @@ class Check:
             sentences.append(f"{name}: {' '.join(filter(None, found))}")
         return sentences
 
+    def cautions(self) -> list[str]:
+        """Say what the check took for granted, and whether it was too small."""
+        reps = self.simulation.reps
+        small = [f"{reps} samples show only large faults. Use 500 or more before you rely on this."]
+        simulated = self.simulation.replications().query("method == @self.method").groupby("term")["se"]
+        own = self.fit.bse.reindex(simulated.max().index)
+        wider = own.index[(own > simulated.max()) & (own > 1.25 * simulated.mean())]
+        unlike = [
+            f"The standard error of {listing(list(wider), 4)} is larger in your data than in any "
+            "simulated sample. The data may vary in a way that the population does not, such as by a slope "
+            "that differs between groups."
+        ]
+        return [*self.trial.notes, *(small if reps < 200 else unlike * bool(len(wider)))]
+
+    def measures(self) -> pd.DataFrame:
+        """Return the main columns of `table` as text, with Monte Carlo errors in brackets."""
+        columns = {
+            "Truth": self.table["truth"].map("{:.4g}".format),
+            "Bias": _column(self.table, "bias"),
+            "RMSE": _column(self.table, "rmse"),
+            "Coverage, %": _column(self.table, "coverage", percent=True),
+            "Verdict": self.table["verdict"],
+        }
+        return pd.DataFrame(columns).rename_axis(["Term", "Method"])
+
+    def endings(self) -> pd.DataFrame:
+        """Return each method's shares of boundary fits and of failures, likewise."""
+        fits = self.table.groupby(level="method", sort=False).first().rename_axis("Method")
+        shares = {"On the boundary, %": "boundary_rate", "Failed, %": "failure_rate"}
+        return pd.DataFrame({title: _column(fits, name, percent=True) for title, name in shares.items()})
+
     def summary(self) -> Summary:
-        """Return the measures, with Monte Carlo errors in brackets, and the reading."""
-        table, reps = self.table, self.simulation.reps
-        shown = pd.DataFrame(
-            {
-                "Truth": table["truth"].map("{:.4g}".format),
-                "Bias": _column(table, "bias"),
-                "RMSE": _column(table, "rmse"),
-                "Coverage, %": _column(table, "coverage", percent=True),
-                "Verdict": table["verdict"],
-            }
-        ).rename_axis(["Term", "Method"])
-        fits = table.groupby(level="method", sort=False).first().rename_axis("Method")
-        ends = {"On the boundary, %": "boundary_rate", "Failed, %": "failure_rate"}
-        ended = pd.DataFrame({title: _column(fits, name, percent=True) for title, name in ends.items()})
+        """Return the measures and the reading, which print as text and show as HTML in a notebook."""
+        reps, seed = self.simulation.reps, self.simulation.seed
         facts = {
             "Population": self.trial.population,
-            "Samples": f"{reps:,}, with seed {self.simulation.seed}; Monte Carlo errors are in brackets",
+            "Samples": f"{reps:,}, with seed {seed}; Monte Carlo errors are in brackets",
         }
-        notes = [*self.reading(), *self.trial.notes]
-        if reps < 200:
-            notes.append(f"{reps} samples show only large faults. Use 500 or more before you rely on this.")
-        tables = {"Estimates and 95% intervals": shown, "How the fits ended": ended}
-        return Summary(f"Check by simulation: {self.method} and its rivals", facts, tables, tuple(notes))
+        tables = {"Estimates and 95% intervals": self.measures(), "How the fits ended": self.endings()}
+        notes = (*self.reading(), *self.cautions())
+        return Summary(f"Check by simulation: {self.method} and its rivals", facts, tables, notes)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -107,8 +127,8 @@ class Check:
 
 
 def _verdicts(table: pd.DataFrame, spread: pd.Series) -> list[str]:
-    """Name each row's faults. A tenth of a truth near zero is no yardstick, so its SD stands in."""
-    tolerated = MOST_BIAS * np.maximum(table["truth"].abs(), spread)
+    """Name each row's faults. `spread` is the standard deviation of its estimates."""
+    tolerated = (MOST_BIAS * table["truth"].abs()).clip(HARMLESS * spread, HARMFUL * spread)
     beyond_chance = (table["coverage"] - 0.95).abs() > ERRORS * np.sqrt(0.95 * 0.05 / table["n_used"])
     faults = pd.DataFrame(
         {
@@ -129,12 +149,13 @@ def _faults(rows: pd.DataFrame, fault: str) -> str:
     names = listing(list(rows.index), 4)
     if fault == "biased":
         term = (rows["bias"].abs() / rows["rmse"]).idxmax()
-        truth, mean = (f"{v:.3g}" for v in rows.loc[term, ["truth", "bias"]].cumsum())
+        truth, bias, error = rows.loc[term, ["truth", "bias", "bias_mcse"]]
         which = "the estimate" if len(rows) == 1 else repr(term)
-        return f"It is biased for {names}: {which} averages {mean} where the truth is {truth}."
-    rate = rows["coverage"].iloc[(rows["coverage"] - 0.95).abs().argmax()]
-    how = fault.removeprefix("covers ")
-    return f"Its 95% intervals cover {names} {how}: {'at worst ' * (len(rows) > 1)}{rate:.0%} of the time."
+        mean = with_error(truth + bias, error).replace("(", "(MCSE ")
+        return f"It is biased for {names}: {which} averages {mean} where the truth is {truth:.4g}."
+    rate, error = rows[["coverage", "coverage_mcse"]].iloc[(rows["coverage"] - 0.95).abs().argmax()]
+    how, worst = fault.removeprefix("covers "), "at worst " * (len(rows) > 1)
+    return f"Its 95% intervals cover {names} {how}: {worst}{rate:.1%} of the time (MCSE {error:.1%})."
 
 
 def with_error(value: float, error: float) -> str:

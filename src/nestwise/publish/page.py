@@ -6,6 +6,7 @@ import platform
 import re
 import time
 import warnings
+from collections.abc import Iterable
 from html import escape
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +20,7 @@ from IPython.display import HTML, Image, Markdown, display
 from nestwise.errors import NestwiseWarning
 from nestwise.models.summary import html_table, readable
 from nestwise.plot.theme import STYLE
+from nestwise.publish.exports import to_latex, to_markdown
 from nestwise.publish.markdown import entities, parser
 from nestwise.studies.scorecard import VERDICTS, Scorecard
 
@@ -41,6 +43,12 @@ def say(markdown: str) -> None:
 def text(label: object) -> str:
     """Return a user's words so that `say` and captions show them as they are, never as markup or math."""
     return f'<span class="tex2jax_ignore mathjax_ignore">{entities(str(label))}</span>'
+
+
+def points(sentences: Iterable[str]) -> None:
+    """Show sentences of plain text, which may hold a user's words, as a list."""
+    if items := "".join(f"<li>{escape(sentence)}</li>" for sentence in sentences):
+        display(HTML(f'<ul class="tex2jax_ignore mathjax_ignore">{items}</ul>'))
 
 
 def table(frame: pd.DataFrame, caption: str, digits: int = 3, folded: bool = False) -> None:
@@ -89,6 +97,12 @@ def save(frame: pd.DataFrame, name: str) -> None:
     """Write ``<name>.csv`` to the results folder. A named index becomes its first columns."""
     named = any(frame.index.names) or frame.index.dtype.kind != "i"
     inert(frame.reset_index() if named else frame).to_csv(results_folder() / f"{name}.csv", index=False)
+
+
+def export(frame: pd.DataFrame, name: str, digits: int = 3) -> None:
+    """Write a table for a manuscript to the results folder, as ``<name>.tex`` and ``<name>.md``."""
+    for suffix, write in ((".tex", to_latex), (".md", to_markdown)):
+        (results_folder() / f"{name}{suffix}").write_text(write(frame, digits), encoding="utf-8")
 
 
 def scorecard(card: Scorecard) -> None:

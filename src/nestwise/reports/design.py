@@ -1,0 +1,39 @@
+"""Describe how a report's rows are nested."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from nestwise.data.design import Design
+from nestwise.errors import DataError, FitError, NestwiseWarning
+from nestwise.models.glmm import glmm
+from nestwise.models.lmm import lmm
+
+
+def design_table(design: Design, binary: bool = False) -> pd.DataFrame:
+    """Return a row for each level: its groups, their sizes, and the outcome's ICC with no predictor.
+
+    The ICC is unweighted, on the latent scale if `binary`, and NaN if the empty model cannot be fitted.
+    """
+    sizes = [level.sizes for level in design.levels]
+    table = {
+        "Groups": [len(each) for each in sizes],
+        "Fewest rows": [each.min() for each in sizes],
+        "Median": [f"{np.median(each):,.1f}".removesuffix(".0") for each in sizes],
+        "Most rows": [each.max() for each in sizes],
+        "Groups of one": [(each == 1).sum() for each in sizes],
+        "ICC": _empty_icc(design, binary),
+    }
+    return pd.DataFrame(table, index=pd.Index([level.name for level in design.levels], name="Level"))
+
+
+def _empty_icc(design: Design, binary: bool) -> np.ndarray:
+    groups = {f"g{depth}": level.codes for depth, level in enumerate(design.levels)}
+    formula = f"y ~ 1 + (1 | {'/'.join(groups)})"
+    try:
+        rows = pd.DataFrame({"y": design.binary_outcome()[0] if binary else design.outcome(), **groups})
+        with warnings.catch_warnings(action="ignore", category=NestwiseWarning):  # an ICC of zero shows it
+            return (glmm(formula, rows) if binary else lmm(formula, rows, reml=False)).icc.to_numpy()
+    except (DataError, FitError):
+        return np.full(len(groups), np.nan)

@@ -1,0 +1,143 @@
+"""From a report's parameters to its data, formula and groups."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nestwise.data import datasets
+from nestwise.data.columns import find_column, has_column
+from nestwise.data.formula import Formula, parse
+from nestwise.data.matrices import variables
+from nestwise.data.reading import read_table
+from nestwise.errors import DataError, UsageError, choose, listing
+
+_READ_OPTIONS = [name for name in inspect.signature(read_table).parameters if name not in ("path", "columns")]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a report analyses. `data` has only the columns in use, and `source` says where it is from."""
+
+    data: pd.DataFrame
+    source: str
+    formula: str
+    groups: list[str]
+    notes: tuple[str, ...]
+    macro: pd.DataFrame | None = None
+    macro_formula: str = ""
+
+
+def contextual_inputs(data: str, formula: str, groups: list[str], read: dict[str, Any]) -> Inputs:
+    """Open the data of ``my-contextual``. Without `data` they are the STAR kindergarten classes."""
+    if not data:
+        formula, groups = formula or "math ~ read + cltype", groups or ["sch", "tch"]
+    if _parsed(formula).random:
+        raise UsageError(
+            "This report takes its levels from -p groups. For terms like (1 | g), run my-multilevel."
+        )
+    return _open(data, "star", formula, _required(groups, "school,room (outermost first)"), [], read)
+
+
+def multilevel_inputs(
+    data: str, formula: str, groups: list[str], weights: str, read: dict[str, Any]
+) -> Inputs:
+    """Open the data of ``my-multilevel``. A formula without random terms gets an intercept for each group."""
+    if not data:
+        formula = formula or "mAch ~ ses + meanses + sector + (1 + ses | school)"
+    in_bars = list(dict.fromkeys(name for term in _parsed(formula).random for name in term.groups))
+    if not in_bars:
+        _required(groups, "school, or add a term like (1 | school) to the formula")
+        formula += f" + (1 | {'/'.join(map(quoted, groups))})"
+    elif extra := [name for name in groups if not has_column(pd.DataFrame(columns=in_bars), name)]:
+        raise UsageError(
+            f"-p groups names {listing(extra)}, but the formula's random terms group by {listing(in_bars)}. "
+            "Put every level in the formula, and leave -p groups out."
+        )
+    return _open(data, "hsb82", formula, in_bars or groups, [weights], read)
+
+
+def twostep_inputs(
+    data: str,
+    formula: str,
+    groups: list[str],
+    macro: str,
+    macro_formula: str,
+    weights: str,
+    read: dict[str, Any],
+    read_macro: dict[str, Any],
+) -> Inputs:
+    """Open the data of ``my-twostep``, and its file of macro variables if there is one."""
+    if not data and not formula:
+        formula, macro_formula = "mAch ~ ses", macro_formula or "ses ~ sector + meanses"
+    _parsed(formula)
+    groups = _required(groups or (["school"] if not data else []), "country")
+    table = _read(macro, None, read_macro, "read_macro") if macro else None
+    needed = variables(parse(macro_formula).fixed) if macro_formula else ()
+    from_data = [
+        name
+        for name in needed
+        if not name.startswith(("_b_", "_se_", "_n_", "_stat_"))
+        and (table is None or not has_column(table, name))
+    ]
+    inputs = _open(data, "hsb82", formula, groups, [weights, *from_data], read)
+    notes = inputs.notes + tuple(() if table is None else table.attrs.get("notes", ()))
+    return replace(inputs, macro=table, macro_formula=macro_formula, notes=notes)
+
+
+def quoted(name: str) -> str:
+    """Write a column's name as a formula needs it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def _parsed(formula: str) -> Formula:
+    if not formula.strip():
+        raise UsageError('Give the model too, as in -p formula "score ~ ses".')
+    return parse(formula)
+
+
+def _required(groups: list[str], example: str) -> list[str]:
+    if not groups:
+        raise UsageError(f"Name the group columns, as in -p groups {example}.")
+    return groups
+
+
+def _open(
+    data: str, example: str, formula: str, groups: list[str], also: Sequence[str], read: dict[str, Any]
+) -> Inputs:
+    parsed = parse(formula)
+    parts = [f"0 + {parsed.outcome}", parsed.fixed, *(term.effects for term in parsed.random)]
+    names = [*(name for part in parts for name in variables(part)), *groups, *filter(None, also)]
+    examples = datasets.catalogue()
+    if data and data.lower() not in examples.index:
+        table = _read(data, names, read, "read")
+        return Inputs(table, Path(data).name, formula, groups, tuple(table.attrs.get("notes", ())))
+    example = data.lower() or example
+    table = datasets.load(example)
+    try:
+        used = list(dict.fromkeys(find_column(table, name).name for name in names))
+    except DataError as error:
+        raise UsageError(
+            f"{error} These are the example data {example!r}: name yours with -p data FILE."
+        ) from None
+    return Inputs(
+        table[used], f"the example {example} ({examples.loc[example, 'title']})", formula, groups, ()
+    )
+
+
+def _read(path: str, columns: list[str] | None, options: dict[str, Any], parameter: str) -> pd.DataFrame:
+    for name in options:
+        choose(f"An option in {parameter}", name, _READ_OPTIONS)
+    try:
+        return read_table(path, columns=columns, **options)
+    except DataError as error:
+        if not re.search(rf"\b({'|'.join(_READ_OPTIONS)})=", str(error)):
+            raise
+        example = '{"missing": ["absent"], "skip_rows": [2]}'
+        raise DataError(
+            f"{error} A report takes such options as JSON, as in -p {parameter} '{example}'."
+        ) from None

@@ -1,0 +1,185 @@
+"""The report notebooks, run cell by cell in this process on synthetic files."""
+
+import json
+import re
+import warnings
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from IPython.display import HTML, Markdown
+from numpy.testing import assert_allclose
+
+import nestwise as nw
+from nestwise.publish.exports import to_latex, to_markdown
+from nestwise.publish.markdown import MATH, parser
+from nestwise.reports.inputs import contextual_inputs, multilevel_inputs, twostep_inputs
+from nestwise.reports.readings import contextual_reading
+from nestwise.reports.rivals import contextual_rivals, multilevel_rivals
+from nestwise.reports.wording import coefficients
+from nestwise.resources import resource
+
+HOSTILE = ["<script>alert(1)</script>", "$a_b_c$", "{{ x }}", "=1+1"]
+
+
+@pytest.fixture(scope="module")
+def pupils():
+    rng = np.random.default_rng(1)
+    school = np.repeat(np.arange(24), 20)
+    ses = rng.normal(size=24)[school] + rng.normal(size=480)
+    score = 50 + rng.normal(2, 0.7, 24)[school] * ses + rng.normal(0, 2, 24)[school] + rng.normal(0, 3, 480)
+    return pd.DataFrame(
+        {
+            "School": [f"{HOSTILE[j % 4]} {j}" for j in school],
+            "Kind": np.array(HOSTILE)[school % 4],
+            "Home SES": ses,
+            "Score": score,
+            "Passed": np.where(score > 50, "yes", "no"),
+            "Name": [f"pupil-{i}" for i in range(480)],
+        }
+    )
+
+
+@pytest.fixture
+def file(pupils, tmp_path):
+    pupils.to_csv(tmp_path / "pupils.csv", index=False)
+    return str(tmp_path / "pupils.csv")
+
+
+@pytest.fixture
+def report(monkeypatch):
+    def run(name, **parameters):
+        shown, names = [], {}
+        monkeypatch.setattr(nw.page, "display", shown.append)
+        monkeypatch.setattr(nw.page, "_DPI", 20)
+        cells = json.loads(resource(f"notebooks/{name}.ipynb").read_text(encoding="utf-8"))["cells"]
+        with warnings.catch_warnings(), mpl.rc_context():
+            for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+                exec("".join(cell["source"]), names)
+                if "parameters" in cell["metadata"]["tags"]:
+                    names |= {"reps": 10, **parameters}
+        html = [
+            parser().render(o.data) if isinstance(o, Markdown) else o.data
+            for o in shown
+            if isinstance(o, HTML | Markdown)
+        ]
+        return "".join(html) + names["fit"]._repr_html_(), names["fit"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "direct"),
+    [
+        (
+            "my-contextual",
+            {"formula": "score ~ home_ses + kind"},
+            lambda d: nw.contextual("score ~ home_ses + kind", d, "school", covariate="latent"),
+        ),
+        (
+            "my-multilevel",
+            {"formula": "passed ~ home_ses + kind"},
+            lambda d: nw.glmm("passed ~ home_ses + kind + (1 | school)", d),
+        ),
+        (
+            "my-twostep",
+            {"formula": "score ~ home_ses", "macro_formula": "home_ses ~ kind"},
+            lambda d: nw.twostep("score ~ home_ses", d, "school").edv("home_ses ~ kind"),
+        ),
+    ],
+)
+def test_a_report_has_the_fit_keeps_labels_as_text_and_shows_no_row(
+    report, file, pupils, name, parameters, direct
+):
+    html, fit = report(name, data=file, groups=["school"], **parameters)
+    results = nw.page.results_folder()
+    saved = pd.read_csv(results / f"{name}-estimates.csv")
+    with warnings.catch_warnings(action="ignore", category=nw.NestwiseWarning):
+        assert_allclose(
+            saved["estimate"][: len(fit.params)], direct(pupils).params, rtol=1e-9
+        )  # only rounding
+    assert saved["method"].nunique() > 1
+
+    soup = BeautifulSoup(html, "html.parser")
+    assert not soup.find("script")
+    assert MATH not in html
+    assert all(label in soup.text for label in HOSTILE)
+    exported = {path.name: path.read_text(encoding="utf-8") for path in results.iterdir()}
+    assert {f"{name}-{part}.{kind}" for part in ("design", "check") for kind in ("csv", "tex", "md")} <= set(
+        exported
+    )
+    everything = html + "".join(exported.values())
+    assert "pupil-" not in everything
+    assert not any(f"{value:.12g}"[:9] in everything for value in pupils["Score"])
+    assert not re.search(
+        r"(^|,)=", "\n".join(text for path, text in exported.items() if path.endswith("csv")), re.M
+    )
+
+
+def test_exports_keep_labels_as_text():
+    labels = [*HOSTILE, "a|b", "[x](y)", "50% \\input{z}"]
+    table = pd.DataFrame({"a_b": 1.0}, index=pd.Index(labels, name="term"))
+    cells = BeautifulSoup(parser().render(to_markdown(table)), "html.parser").select("td:first-child")
+    assert [cell.contents for cell in cells] == [[label] for label in labels]
+    rows = [line.split(" & ")[0] for line in to_latex(table).splitlines()[4:-2]]
+    assert rows[1:3] == [r"\$a\_b\_c\$", r"\{\{ x \}\}"]
+    assert rows[5:] == ["{[}x](y)", r"50\% \textbackslash{}input\{z\}"]
+
+
+def test_the_reading_states_the_fit(file):
+    rivals = contextual_rivals(
+        contextual_inputs(file, "score ~ home_ses", ["school"], {}), "manifest", [], "model"
+    )
+    within, between, effect = contextual_reading(rivals)[:3]
+    assert f"{rivals.fits['manifest'].params['home_ses[L1]']:#.3g} in 'score'" in within
+    assert f"{rivals.fits['manifest'].params['home_ses[L2]']:#.3g} in 'score'" in between
+    assert effect.startswith("These data show no clear contextual effect")  # none was simulated
+
+
+def test_a_main_effect_is_qualified_by_its_interaction():
+    fit = nw.pooled("mAch ~ ses * sector + meanses", nw.datasets.load("hsb82"))
+    ses, sector, meanses, _ = coefficients(fit, fit.design, list(fit.params.index[1:]), "mAch")
+    assert "also enters" in ses
+    assert sector.startswith("For 'sector', 'Catholic' instead of 'Public'")
+    assert "also enters" not in meanses
+
+
+def test_a_rival_that_cannot_be_fitted_is_explained(file):
+    inputs = contextual_inputs(file, "score ~ home_ses + I(home_ses**2)", ["school"], {})
+    rivals = contextual_rivals(inputs, "latent", [], "model")
+    assert list(rivals.fits) == ["manifest"]
+    assert "There is no latent fit" in rivals.notes[0]
+
+
+def test_pooled_rivals_use_the_rows_of_the_multilevel_fit(pupils, tmp_path):
+    pupils.assign(School=pupils["School"].mask(pupils.index < 7)).to_csv(tmp_path / "a.csv", index=False)
+    inputs = multilevel_inputs(str(tmp_path / "a.csv"), "score ~ home_ses", ["school"], "", {})
+    assert [fit.nobs for fit in multilevel_rivals(inputs, "", "", "").fits.values()] == [473] * 3
+
+
+def test_macro_variables_come_from_either_file(file, pupils, tmp_path):
+    pd.DataFrame({"school": pupils["School"].unique(), "budget": range(24)}).to_excel(
+        tmp_path / "m.xlsx", index=False
+    )
+    inputs = twostep_inputs(
+        file, "score ~ 1", ["school"], str(tmp_path / "m.xlsx"), "cons ~ budget + kind", "", {}, {}
+    )
+    assert list(inputs.data) == ["Score", "School", "Kind"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "groups", "read", "message"),
+    [
+        ("", ["school"], {}, "-p formula"),
+        ("score ~ home_ses", [], {}, "-p groups"),
+        ("score ~ home_sez", ["school"], {}, "Did you mean 'Home SES'"),
+        ("score ~ 1 + (1 | school)", ["kind"], {}, "leave -p groups out"),
+        ("score ~ 1", ["school"], {"misssing": []}, "Did you mean 'missing'"),
+        ("score ~ name", ["school"], {"numbers": ["name"]}, "-p read"),
+    ],
+)
+def test_a_mistake_names_its_remedy(file, formula, groups, read, message):
+    with pytest.raises(nw.DataError, match=message):
+        multilevel_inputs(file, formula, groups, "", read)
