@@ -65,7 +65,8 @@ def performance(values: Floats, truth: Floats, alpha: float = 0.05, boundary: bo
             "se_bias": (ratio - 1, ratio * _mean(influence)[1], mean_se[2]),
             "rmse": _root(_mean((estimate - truth) ** 2)),
             "coverage": _rate(np.abs(estimate - truth) <= margin, np.isfinite(margin)),
-            "power": _rate(np.abs(estimate) > margin, np.isfinite(margin)),
+            # A variance at zero has no standard error, but is certainly not significant.
+            "power": _rate(np.abs(estimate) > margin, np.isfinite(margin) | (estimate == 0)),
             "boundary_rate": _rate(code == status.BOUNDARY, np.ones_like(used)),
             "failure_rate": _rate(code > status.BOUNDARY, np.ones_like(used)),
         }
