@@ -47,6 +47,14 @@ class LogisticMixedFit(MixedFit):
         y, _ = self.design.binary_outcome()
         return self.design.unsort(y - special.expit(self._linear_predictor), "resid")
 
+    def predict(self, data: pd.DataFrame, effects: bool = True) -> pd.Series:
+        """Return the probability of the event for the rows of `data`; an incomplete row gets NaN.
+
+        With `effects`, a group that was fitted gets its predicted effects, and a new one zero. Without,
+        the probability is that of a group whose effects are zero, which is not the average over groups.
+        """
+        return special.expit(self._predict_linear(data, effects))
+
     def refit(self, outcomes: Floats, **changes: Any) -> logistic.LogisticEstimates:
         """Fit this model to other `outcomes` (samples, rows) of 0 and 1, with rows sorted as in `design`.
 

@@ -176,13 +176,17 @@ def test_the_summary_names_the_event(fit, five, coding, event, sign):
     assert_allclose(other.params, sign * fit.params, rtol=1e-8)  # the rule is symmetric
 
 
-def test_odds_ratios_icc_and_residuals(five):
+def test_odds_ratios_icc_residuals_and_predictions(five):
     fit = nw.glmm("y ~ x + (1 | g)", five)
     variance = fit.varcomp.iloc[0, 0]
     assert fit.icc["g"] == pytest.approx(variance / (variance + np.pi**2 / 3))
     assert_allclose(fit.odds_ratios()["estimate"], np.exp(fit.params))
     at_the_mode = variance * fit.resid.groupby(five.g).sum()
     assert_allclose(fit.random_effects["g"]["Intercept"], at_the_mode, atol=1e-8)
+    assert_allclose(fit.predict(five), fit.fittedvalues)
+    assert fit.predict(pd.DataFrame({"x": [1]}), effects=False)[0] == pytest.approx(
+        special.expit(fit.params.sum())
+    )
 
 
 def test_separation_names_the_term(case):

@@ -1,0 +1,161 @@
+import warnings
+from dataclasses import replace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import nestwise as nw
+from nestwise.plot.sparse import by_group_size, variance_estimates
+from nestwise.studies.sparse import tables, theory
+from nestwise.studies.sparse.claims import Claims, contrast
+from nestwise.studies.sparse.design import PAPER, sparse_study
+from nestwise.studies.sparse.findings import select
+from nestwise.studies.sparse.population import Population
+from nestwise.studies.sparse.scoring import scorecard
+
+
+def simulate(study, reps):
+    return nw.simulate(study, reps, seed=1, store=False, progress=False)
+
+
+@pytest.fixture(scope="module")
+def run():
+    return simulate(sparse_study(), 20)
+
+
+@pytest.mark.parametrize("outcome", ["linear", "binary"])
+@pytest.mark.parametrize(("design", "bar"), [("unbalanced", "||"), ("covariance", "|")])
+def test_a_replayed_sample_gives_a_user_the_studys_fits(run, outcome, design, bar):
+    where = {"outcome": outcome, "design": design, "group_size": 2}
+    data, formula = run.replay(3, **where), f"y ~ x * z + (1 + x {bar} g)"
+    with warnings.catch_warnings(action="ignore", category=nw.BoundaryWarning):
+        if outcome == "linear":
+            fit, pooled = nw.lmm(formula, data, reml=False, cov_type="robust"), nw.pooled("y ~ x * z", data)
+        else:
+            fit, pooled = nw.glmm(formula, data, cov_type="robust"), nw.pooled("y ~ x * z", data, "binomial")
+    stored = run.replications(**where).query("rep == 3").set_index(["method", "term"])[["estimate", "se"]]
+    same = {"rtol": 1e-6}  # one estimator; only the order of sums differs
+    assert_allclose(
+        stored.loc["multilevel"], pd.concat([fit.tidy()[["estimate", "se"]], fit.varcomp]), **same
+    )
+    assert_allclose(stored.loc["pooled"], pooled.tidy()[["estimate", "se"]], **same)
+    assert stored.loc[("multilevel", "tau11"), "estimate"] == pytest.approx(fit.cov_re["g"].loc["x", "x"])
+
+
+@pytest.mark.parametrize("outcome", ["linear", "binary"])
+@pytest.mark.parametrize("design", ["unbalanced", "covariance"])
+def test_one_huge_sample_recovers_the_population(outcome, design):
+    population = Population(6000, icc=0.3, covariance=-0.15, predictor_sd=1.5, predictor_correlation=0.4)
+    condition = {"outcome": outcome, "design": design, "group_size": 8}
+    samples = population.draw(condition, np.random.default_rng(0), 2)
+    method = sparse_study(population, free_covariance=True).methods["multilevel"]
+    found, true, data = method(condition, samples), population.parameters(condition), samples.frame(0)
+    assert np.abs((found.estimate - [true[term] for term in found.terms]) / found.se).max() < 4
+    kept = 0.6 if design == "unbalanced" else 1
+    facts = [len(data) / 48_000, data.x.std(), data.z.std(), data.x.corr(data.z)]
+    assert_allclose(facts, [kept, 1.5, 1.5, 0.4], atol=0.05)  # over three standard errors of each
+
+
+def test_pooled_standard_errors_are_off_by_what_algebra_says():
+    population = Population(400, predictor_sd=1.3)
+    study = sparse_study(population, [5], outcomes=["linear"], designs=["balanced"], methods=["pooled"])
+    rows = select(simulate(study, 1500).summary(), "se_bias")
+    expected = rows["term"].map(theory.pooled_se_bias(population, 5))
+    assert (abs(rows["value"] - expected) < 3 * rows["mcse"]).all()
+
+
+def test_the_result_file_has_the_fixed_columns_and_terms(run):
+    summary = run.summary()
+    assert list(summary) == [
+        "outcome",
+        "design",
+        "group_size",
+        "method",
+        "term",
+        "measure",
+        "value",
+        "mcse",
+        "n_used",
+    ]
+    terms = summary.groupby(["outcome", "design", "method"])["term"].agg(set)
+    assert terms["binary", "balanced", "pooled"] == {"Intercept", "x", "z", "x:z"}
+    assert terms["linear", "covariance", "multilevel"] - terms["binary", "balanced", "multilevel"] == {
+        "tau01",
+        "sigma2",
+    }
+    assert select(summary, "failure_rate")["value"].max() == 0
+
+
+def test_tables_and_figures_show_the_summarys_numbers(run):
+    summary = run.summary()
+    cell = {"outcome": "binary", "design": "unbalanced", "method": "pooled", "term": "z"}
+    numbers = [
+        select(summary, m, **cell, group_size=10)["value"].item() for m in ("mean", "mean_se", "empirical_se")
+    ]
+    table, _ = tables.coefficients(summary, "binary")
+    assert table.loc[("unbalanced", 10, "pooled"), "γ01 (z)"] == "{:.3f} ({:.3f}; {:.3f})".format(*numbers)
+    fig = by_group_size(select(summary, "se_bias", design="unbalanced"), "bias")
+    assert_allclose(
+        fig.axes[6].containers[1][0].get_ydata().astype(float), select(summary, "se_bias", **cell)["value"]
+    )
+    ax = variance_estimates(pd.Series([0, 0, 0.4, 99, np.nan]), 0.4, "variance")
+    heights = [bar.get_height() for bar in ax.patches]
+    assert heights[-2:] == [0.5, 0.25] and sum(heights) == 1
+    plt.close("all")
+
+
+def test_every_published_claim_is_on_the_scorecard_once(run):
+    mirrored = simulate(sparse_study(replace(PAPER, covariance=0.02), [2], designs=["covariance"]), 5)
+    rows = scorecard(run, mirrored, PAPER, full_size=True).table()
+    assert sorted(rows["claim"]) == sorted(claim for _, claim, _ in Claims(True).published.values())
+    verdicts = rows.set_index("claim")["verdict"]
+    assert (
+        verdicts["Percentage by which they are too small on average with five rows a group"] == "reproduced"
+    )
+    assert (
+        verdicts["Percentage of linear two-level fits that converge with balanced groups of two"] == "differs"
+    )
+
+
+def test_another_design_gets_no_verdict():
+    other = simulate(sparse_study(Population(30), [3]), 5)
+    assert set(scorecard(other, other, Population(30), full_size=False).table()["verdict"]) == {
+        "not checkable"
+    }
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [([0.0, 0.12], "reproduced"), ([0.0, -0.14], "differs"), ([0.0, np.nan], "not checkable")],
+)
+def test_no_bias_means_ten_percent_give_or_take_three_errors(values, verdict):
+    claims = Claims(full_size=True)
+    claims.within("linear_unbiased", pd.DataFrame({"value": values, "mcse": 0.01}))
+    assert claims.card.table()["verdict"].item() == verdict
+
+
+def test_contrasts_combine_monte_carlo_errors():
+    first, second = (
+        pd.DataFrame({"term": ["x"], "value": [v], "mcse": [e]}) for v, e in ((3, 0.09), (2, 0.08))
+    )
+    assert_allclose(contrast(first, second, ["term"])[["value", "mcse"]], [[1, np.hypot(0.09, 0.08)]])
+    assert_allclose(contrast(first, second, ["term"], ratio=True)[["value", "mcse"]], [[0.5, 1.5 * 0.05]])
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: sparse_study(Population(icc=0.01)), "covariance cannot be"),
+        (lambda: Population(share_kept=60), "share_kept"),
+        (lambda: sparse_study(group_sizes=[1, 2]), "at least 2"),
+        (lambda: sparse_study(group_sizes=[10**6]), "limit"),
+        (lambda: sparse_study(methods=["gee"]), "'cluster-robust'"),
+        (lambda: sparse_study(n_quad=-3), "n_quad"),
+    ],
+)
+def test_an_impossible_study_is_refused_before_any_work(build, message):
+    with pytest.raises(nw.DataError, match=message):
+        build()
