@@ -39,6 +39,7 @@ class KeptRuns:
             *files_under(resource("data")),
             *(path for path in files_under(self._beside) if path.suffix != ".ipynb"),
         ]
+        self._times = {path: path.stat().st_mtime_ns for path in files}
         packages = sorted(f"{package.name} {package.version}" for package in distributions())
         self._setting = [sys.version, packages, [digest(path) for path in files]]
 
@@ -62,6 +63,8 @@ class KeptRuns:
 
     def keep(self, name: str, key: str | None, executed: NotebookNode, results: Path) -> None:
         """Replace the kept run, moving the folder `results` into it."""
+        if any(not path.exists() or path.stat().st_mtime_ns != time for path, time in self._times.items()):
+            key = None  # a file changed during the build, so the key may not describe this run
         home = self._folder / name
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir(parents=True)
@@ -82,9 +85,7 @@ class KeptRuns:
             if not tagged(ran, "injected-parameters"):
                 while (cell := next(today)).cell_type != "code":
                     cells.append(cell)
-                ran.metadata = cell.metadata
-                if "id" in cell:
-                    ran.id = cell.id
+                ran.update(id=cell.id, metadata=cell.metadata)
             cells.append(ran)
         kept.cells = [*cells, *today]
         return kept

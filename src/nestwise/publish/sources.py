@@ -42,7 +42,7 @@ def find_notebook(name: str) -> Path:
 def read_notebook(path: Path) -> NotebookNode:
     """Read a notebook, without the outputs and injected parameters of an earlier run."""
     try:
-        notebook = nbformat.read(path, as_version=4)
+        notebook = nbformat.v4.upgrade(nbformat.read(path, as_version=4))
     except (ValueError, nbformat.ValidationError) as error:
         raise DataError(f"{path} is not a valid notebook: {error}") from None
     notebook.metadata.pop("papermill", None)
