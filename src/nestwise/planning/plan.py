@@ -1,6 +1,7 @@
 """How many clusters, of what size: `nw.plan`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -102,7 +103,7 @@ def plan(
     method, cov_type : str, optional
         As in the fit, and with its defaults. ``cov_type="robust"`` gives Mplus's MLR tests.
     reps : int, optional
-        Replications of the confirmation: by default 10,000, or 1,000 to 2,000 where fits are slow.
+        Replications of the confirmation: by default 10,000, or 1,000 to 4,000 where fits are slow.
         More of them give a narrower margin of safety, and so a slightly cheaper design.
     progress : bool
         Show a bar during simulations that take over a second.
@@ -158,6 +159,7 @@ def _simulate(
     """Simulate one design. `stream` is part of the condition, so no two trials share random numbers."""
     sizes = {f"n{level}": int(n) for level, n in enumerate(space.designs[design][::-1], start=1)}
     study = scenario.study(sizes | {"stream": stream})
+    study = replace(study, name=f"{stage}, {' x '.join(map(str, space.designs[design]))}")
     fits = simulate(study, reps, seed, progress=progress).fits[0]
     values = fits.values[[fits.pairs.index(("planned", term)) for term in scenario.terms]]
     truth = np.array([study.true_values(study.grid[0])[term] for term in scenario.terms])

@@ -14,6 +14,9 @@ from nestwise.planning.plan_targets import BIAS, POWER, SURE, Targets
 
 _AIM = SURE + 1  # Monte Carlo errors inside each target, so that most choices are confirmed
 _HOPE = 1.5  # standard deviations by which a design that is little known may beat its prediction
+_CAUTION = -0.5  # the same for the choice: the best of many noisy predictions is too good (winner's curse)
+# A design that misses the aim by up to _GAMBLE errors is tried first, if it is that much better.
+_GAMBLE, _GAMBLES, _WORTH_A_GAMBLE = 1.5, 3, 0.1
 _CONFIRMATIONS, _FIRST_ROUNDS, _LATER_ROUNDS = 8, 24, 4
 _MOST_EXTENSION = 25  # times the replications asked for, where bias or coverage is too noisy to judge
 
@@ -69,17 +72,19 @@ class Search:
         """Search and confirm, until a design holds or none is left that might."""
         for attempt in range(_CONFIRMATIONS):
             self._explore(_LATER_ROUNDS if attempt else _FIRST_ROUNDS)
-            design, binding = self._best(), self._binding()
-            eligible = self._eligible()
+            design, gamble = self._best(_CAUTION), self._best(ease=_GAMBLE)
+            if attempt < _GAMBLES and self._loss()[gamble] < self._loss()[design] - _WORTH_A_GAMBLE:
+                design = gamble
+            eligible, binding = self._eligible(), self._binding(design)
             trial = self._confirm(design)
             verdicts = self.targets.verdicts(trial.values, trial.errors)
             failed = (verdicts != "met").any(axis=0) & self.required
             self.trials.append(trial)
             self._update()
             # A design is confirmed once only, and each failure raises the aim: no passing by persistence.
-            self.open[design] = not failed.any()
+            self.open[design] = False
             self.aim += failed
-            if finished := not (failed.any() and self._eligible().any()):
+            if finished := not (failed.any() and self._eligible(_GAMBLE).any()):
                 break
         return Outcome(self.trials, not finished, self.mean, eligible, binding)
 
@@ -92,23 +97,23 @@ class Search:
         self.error = np.minimum(np.sqrt(variance / self.reps), self.targets.resolution)
         self.slack = self.targets.slack(self.mean)
 
-    def _shortfall(self, hope: float = 0.0) -> Floats:
+    def _shortfall(self, hope: float = 0.0, ease: float = 0.0) -> Floats:
         """Return how far each design is from the aim (designs, terms, 3), or 0 where it gets there."""
-        return np.maximum(self.aim * self.error - self.slack - hope * self.sd, 0) * self.required
+        return np.maximum((self.aim - ease) * self.error - self.slack - hope * self.sd, 0) * self.required
 
-    def _eligible(self) -> np.ndarray:
-        return self.open & ~self._shortfall().any(axis=(1, 2))
+    def _eligible(self, ease: float = 0.0) -> np.ndarray:
+        return self.open & ~self._shortfall(ease=ease).any(axis=(1, 2))
 
     def _loss(self, hope: float = 0.0) -> Floats:
         """Return what to minimise, on a scale on which 0.01 is a small difference."""
         if self.space.budget is None:
             return np.log(self.space.costs)
-        power = (self.mean + hope * self.sd)[..., POWER].min(axis=1)
-        return 1e-4 * np.log(self.se.max(axis=1)) - np.minimum(power, 0.98)  # past that, precision decides
+        power = (self.mean * (1 + hope * self.sd))[..., POWER].min(axis=1)
+        return 0.02 * np.log(self.se.max(axis=1)) - np.minimum(power, 0.98)  # past that, precision decides
 
-    def _best(self, hope: float = 0.0) -> int:
+    def _best(self, hope: float = 0.0, ease: float = 0.0) -> int:
         """Return the best design that reaches the aim; failing that, one of those that come closest."""
-        short = self._shortfall(hope) / np.minimum(self.targets.resolution * 10, 0.2)
+        short = self._shortfall(hope, ease) / np.minimum(self.targets.resolution * 10, 0.2)
         distance = (short / (1 + short)).sum(axis=(1, 2))
         if not distance[self.open].all():
             near = distance == 0
@@ -120,7 +125,7 @@ class Search:
     def _explore(self, rounds: int) -> None:
         """Simulate the most promising design, and the likeliest, for as long as either is in doubt."""
         for _ in range(rounds):
-            doubtful = [design for design in (self._best(_HOPE), self._best()) if self._in_doubt(design)]
+            doubtful = [design for design in map(self._best, (_HOPE, _CAUTION)) if self._in_doubt(design)]
             if self.open.sum() == 1 or (self.trials and not doubtful):
                 return
             design = doubtful[len(self.trials) % len(doubtful)] if doubtful else self._best()
@@ -147,8 +152,9 @@ class Search:
         times = min(math.ceil(excess**2), _MOST_EXTENSION)
         return self.simulator(design, stream, self.reps * times, "confirmation")
 
-    def _binding(self) -> np.ndarray:
+    def _binding(self, design: int) -> np.ndarray:
+        """Tell for each target whether a design that misses it alone beats `design`."""
         short, loss = self._shortfall().any(axis=1), self._loss()
-        without = [~np.delete(short, measure, axis=1).any(axis=1) & self.open for measure in range(3)]
-        best = np.array([loss.min(where=allowed, initial=np.inf) for allowed in without])
-        return (best < loss[self._best()] - 0.01) & self.required
+        alone = [short[:, measure] & (short.sum(axis=1) == 1) for measure in range(3)]
+        best = np.array([loss.min(where=allowed, initial=np.inf) for allowed in alone])
+        return (best < loss[design] - 0.01) & self.required

@@ -46,7 +46,7 @@ class TwoLevelScenario:
         choose("method", method, edv.METHODS)
         choose("cov_type", cov_type, edv.COV_TYPES if two_steps else COV_TYPES)
         self.terms = planned_terms(effects, terms, ("x", "x:z") if two_steps else TERMS, null=float(odds))
-        binary = (binary,) if isinstance(binary, str) else tuple(binary)
+        binary = tuple(binary) if isinstance(binary, list | tuple | set) else (str(binary),)
         for name in binary:
             choose("binary", name, ("x", "z"))
         if slope_sd is None and (two_steps or "x:z" in effects):
@@ -85,6 +85,8 @@ class TwoLevelScenario:
         self.most_drawn = (2, limits.PLANNED_BINARY_ROWS) if odds else (1, self.levels[0].most)
         self.refits = cov_type == "jackknife"
         self.reps = 1000 if self.refits else 2000 if odds else 10_000
+        if self.random_slope and not two_steps:  # several times slower, for its restarts
+            self.reps = min(self.reps, 4000)
 
         def unit(term: str) -> str:
             return " and ".join(f"{v} {'in halves' if v in binary else 'per SD'}" for v in term.split(":"))

@@ -1,6 +1,7 @@
 """The trade-offs of a sample-size plan."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -26,7 +27,8 @@ def tradeoff(
 ) -> Figure:
     """Draw power against cost and, if there is a choice of them, the price of other group sizes.
 
-    The tables are those of a `Plan`. `chosen` has the sizes, cost and power of the design called `label`.
+    The tables are those of a `Plan`. `chosen` has the sizes (outermost first), cost and power of the
+    design called `label`.
     """
     choices = [
         (str(name), part) for name, part in alternatives.groupby("varied", sort=False) if len(part) > 1
@@ -68,8 +70,9 @@ def _sizes(ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[st
     for (name, part), color, style in zip(choices, (GREEN, PURPLE), ("-", "--"), strict=False):
         lines += ax.plot(part[name], part[by], style, color=color)
         _star(ax, chosen[name], chosen[by])
-    names = [plain(name) for name, _ in choices]
-    ax.set(xscale="log", xlabel=f"Number of {' or '.join(names)} in each unit above")
+    above = {inner: outer for outer, inner in pairwise(chosen)}
+    names = [plain(f"Number of {name} in each of the {above[name]}") for name, _ in choices]
+    ax.set(xscale="log", xlabel=names[0] if len(names) == 1 else "Size")
     ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=StrMethodFormatter(_NUMBER))
     ax.xaxis.set_minor_formatter(NullFormatter())
     if by == "cost":
@@ -81,7 +84,7 @@ def _sizes(ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[st
         ax.set(ylabel="Most power within the budget", ylim=(0, 1.02))
     ax.set_title("How much the sizes matter")
     if len(choices) > 1:
-        ax.legend(lines, names)
+        ax.legend(lines, names, loc="lower center", fontsize=8)
 
 
 def _star(ax: Axes, x: float, y: float, label: str | None = None) -> None:

@@ -1,0 +1,51 @@
+"""The planner's samples have the stated population, and are fitted as a user's would be."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nestwise as nw
+from nestwise.planning.plan_contextual import ContextualScenario
+from nestwise.planning.plan_two_level import TwoLevelScenario
+from nestwise.simulation.two_level import pseudo_rows
+
+FORMULA = "y ~ x * z + (1 + x | group)"
+FITS = {
+    "linear": lambda rows: nw.lmm(FORMULA, rows),
+    "logistic": lambda rows: nw.glmm(FORMULA, rows),
+    "twostep": lambda rows: nw.twostep("y ~ x", rows, groups="group").edv("x ~ z"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::nestwise.NestwiseWarning")
+@pytest.mark.parametrize("binary", [(), ("x", "z")])
+@pytest.mark.parametrize(("model", "n1"), [("linear", 5), ("logistic", 15), ("twostep", 25)])
+def test_a_simulated_fit_is_the_default_fit_of_its_rows(model, n1, binary):
+    odds = {"prevalence": 0.4} if model == "logistic" else {}
+    scenario = TwoLevelScenario(model, {"x:z": 1.3}, None, 0.3, 0.8, slope_sd=0.7, binary=binary, **odds)
+    run = nw.simulate(scenario.study({"n2": 41, "n1": n1}), reps=2, store=False)
+    fit, term = FITS[model](run.replay(1)), "z" if model == "twostep" else "x:z"
+    ours = run.replications().loc[1, ["estimate", "se", "df"]].astype(float)
+    assert_allclose(ours, [fit.params[term], fit.bse[term], fit.df[term]], rtol=1e-4)  # the optimisers' own
+
+
+@pytest.mark.parametrize("n", [1, 2, 7])
+def test_pseudo_rows_have_the_moments_of_rows(n):
+    factor = pseudo_rows(np.full(40_000, n), 3, np.random.default_rng(n))
+    products = factor.mT @ factor
+    assert_allclose(products.mean(axis=0), n * np.eye(3), atol=0.08)  # four MCSEs at n = 7
+    assert_allclose(products.var(axis=0), n * np.array([[0, 1, 1], [1, 2, 1], [1, 1, 2]]), 0.08, 1e-9)
+
+
+def test_prevalence_is_the_share_of_ones():
+    truth = TwoLevelScenario("logistic", {"x": 1.0001}, None, 0.4, 0.0, prevalence=0.1).population
+    samples = truth.draw({"n2": 20_000, "n1": 2}, np.random.default_rng(0), 5)
+    assert samples.y.mean() == pytest.approx(0.1, abs=0.003)  # four MCSEs
+    assert truth.intercept_variance / (truth.intercept_variance + np.pi**2 / 3) == pytest.approx(0.4)
+
+
+def test_contextual_effects_are_correlations_and_iccs_run_outermost_first():
+    effects = {"x[L1]": 0.1, "x[L2]": -0.3, "x[L3]": 0.5}
+    roots = ContextualScenario(effects, None, (0.1, 0.3), 0.0, "latent", (0.25, 0.15)).population.roots()
+    (xx, xy), (_, yy) = (roots @ roots.mT).transpose(1, 2, 0)
+    assert_allclose([xx, yy, xy / np.sqrt(xx * yy)], [[0.6, 0.15, 0.25], [0.6, 0.3, 0.1], [0.1, -0.3, 0.5]])
