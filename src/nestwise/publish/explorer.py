@@ -1,0 +1,147 @@
+"""A study's results as charts with menus: one piece of HTML that needs no server, network or library."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from importlib.resources import files
+from itertools import cycle
+from typing import Any
+
+import pandas as pd
+from IPython.display import HTML
+
+from nestwise.errors import DataError, choose
+from nestwise.plot.theme import COLORS, GREEN, ORANGE, PURPLE, SKY
+
+
+@dataclass(frozen=True)
+class Menu:
+    """A column of the results that the reader chooses a value of.
+
+    Attributes
+    ----------
+    options : dict of value to label, optional
+        The values to offer, in order. By default all of the column's, sorted.
+    start
+        The value shown first. By default, or if it is not on offer, the first.
+    """
+
+    column: str
+    label: str
+    options: Mapping[Any, str] | None = None
+    start: Any = None
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """How a measure is shown. All are fractions, and shown in percent."""
+
+    label: str
+    span: tuple[float, float]  # the least that its axis covers
+    target: tuple[float, float] | None = None  # the usual tolerance
+    ideal: float | None = None
+
+
+_MEASURES = {
+    "relative_bias": _Measure("Bias", (-0.2, 0.2), (-0.1, 0.1), 0),
+    "se_bias": _Measure("Bias of the SE", (-0.2, 0.2), (-0.1, 0.1), 0),
+    "absolute_relative_bias": _Measure("Typical error", (0, 0.1)),
+    "coverage": _Measure("Coverage", (0.8, 1), (0.91, 0.98), 0.95),
+    "power": _Measure("Power", (0, 1), (0.8, 1)),
+    "boundary_rate": _Measure("Boundary fits", (0, 0.1)),
+    "failure_rate": _Measure("Failed fits", (0, 0.1)),
+}
+
+
+def explorer(
+    summary: pd.DataFrame,
+    menus: Sequence[Menu],
+    along: Sequence[str],
+    charts: Sequence[str] = ("relative_bias", "coverage", "power"),
+    listed: Sequence[str] = (),
+) -> HTML:
+    """Return menus, a chart for each measure with a line for each method, and a table of the chosen cell.
+
+    Parameters
+    ----------
+    summary
+        From ``Simulation.summary()``. Only its summary numbers go into the page.
+    menus
+        One for ``term``, and one for each column of the conditions, unless that column is constant.
+    along
+        The columns that the reader may put on the horizontal axis. The first starts there.
+    charts, listed
+        The measures to draw, and further ones for the table alone.
+
+    Examples
+    --------
+    >>> import nestwise as nw
+    >>> from nestwise.studies.contextual.design import Design
+    >>> study = Design(n3=[15, 30], n2=[5], n1=[5], effects=["SLS"]).study()
+    >>> summary = nw.simulate(study, reps=20).summary()
+    >>> "nw-explorer" in explorer(summary, [Menu("term", "Slope"), Menu("n3", "Schools")], along=["n3"]).data
+    True
+    """
+    # Inside a script element, only "<" could end the data early.
+    data = json.dumps(_contents(summary, menus, along, charts, listed), separators=(",", ":"))
+    data = data.replace("<", "\\u003c")
+    folder = files("nestwise.publish") / "templates"
+    style, script = ((folder / f"explorer.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    return HTML(
+        f'<div class="nw-explorer tex2jax_ignore mathjax_ignore"><style>{style}</style>'
+        "<p>The explorer needs JavaScript. In JupyterLab, run this cell again.</p>"
+        f'<script type="application/json">{data}</script></div><script>{script}</script>'
+    )
+
+
+def _contents(
+    summary: pd.DataFrame,
+    menus: Sequence[Menu],
+    along: Sequence[str],
+    charts: Sequence[str],
+    listed: Sequence[str],
+) -> dict[str, Any]:
+    """Return what the script draws. Its numbers run over menus, methods and measures, the last fastest."""
+    columns, measures = [menu.column for menu in menus], [*charts, *listed]
+    for column in columns:
+        choose("A menu's column", column, list(summary.columns))
+    for column in along:
+        choose("along", column, columns)
+    for measure in measures:
+        choose("A measure", measure, _MEASURES)
+    if not along:
+        raise DataError("Name at least one menu's column in along, for the horizontal axis.")
+    cells = summary.set_index([*columns, "method", "measure"])[["value", "mcse"]]
+    if not cells.index.is_unique:
+        raise DataError(
+            f"{', '.join(columns)} do not tell all rows apart. Add a menu for term and for each column "
+            "of the conditions that varies."
+        )
+
+    options = [_options(menu, summary[menu.column]) for menu in menus]
+    methods, spare = list(summary["method"].unique()), cycle([GREEN, PURPLE, ORANGE, SKY])
+    cells = cells.reindex(pd.MultiIndex.from_product([*map(list, options), methods, measures]))
+    thousandths = (1000 * cells).round().replace([float("inf"), float("-inf")], float("nan"))
+    return {
+        "menus": [
+            {
+                "label": menu.label,
+                "options": list(offered.values()),
+                "start": list(offered).index(menu.start) if menu.start in offered else 0,
+            }
+            for menu, offered in zip(menus, options, strict=True)
+        ],
+        "along": [columns.index(column) for column in along],
+        "methods": [{"label": name, "color": COLORS.get(name) or next(spare)} for name in methods],
+        "measures": [asdict(_MEASURES[name]) | {"drawn": name in charts} for name in measures],
+        **{name: [None if pd.isna(x) else int(x) for x in thousandths[name]] for name in ("value", "mcse")},
+    }
+
+
+def _options(menu: Menu, column: pd.Series) -> dict[Any, str]:
+    present = set(column.unique())
+    labels = menu.options or {value: str(value) for value in sorted(present)}
+    offered = {value: label for value, label in labels.items() if value in present}
+    if not offered:
+        raise DataError(f"No option of the menu {menu.label!r} occurs in the column {menu.column!r}.")
+    return offered
