@@ -53,12 +53,12 @@ def check_identified(sample: Sample, names: Sequence[str], m: int, latent: bool)
     p = len(names) - m - 1
     if sample.levels[-1] != 0:
         raise DataError(
-            f"The outcome {names[-1]!r} is constant inside each group. Analyse one row for each group instead."
+            f"The outcome {names[-1]!r} is constant inside each group. Analyse one row for each group."
         )
     data, present = manifest_statistics(sample, m)
     parts = [f"{name}[L{level}]" for name in names[p:-1] for level in (1, 2, 3)]
     labels = (*names[:p], *(part for part, kept in zip(parts, present, strict=True) if kept))
-    values, vectors = np.linalg.eigh(sum(cross_products(data))[:-1, :-1])
+    values, vectors = np.linalg.eigh(np.add(*cross_products(data))[:-1, :-1])
     root = (vectors * np.sqrt(np.where(values > 1e-14 * values[-1], values, 0))).T
     check_rank(Matrix(np.vstack((root, np.zeros(len(labels)))), labels))
 

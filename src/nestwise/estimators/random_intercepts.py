@@ -7,7 +7,7 @@ import numpy as np
 from nestwise.estimators.covariance import jackknife, leave_one_out, sandwich
 from nestwise.kernels import status
 from nestwise.kernels.contextual_likelihood import evaluate
-from nestwise.kernels.contextual_search import maximise
+from nestwise.kernels.contextual_search import maximise, maximise_without
 from nestwise.kernels.contextual_slopes import regression_form
 from nestwise.kernels.contextual_statistics import Statistics
 from nestwise.kernels.linalg import Floats, Integers
@@ -24,8 +24,8 @@ class Optimum:
         Whether a response has variance at a level; if not, it is held at zero.
     lost : (3,)
         How far the covariance of a level's live responses falls short of full rank.
-    free, scores, bread
-        As in `maximise`.
+    free, evaluated, bread
+        As in `maximise`. `evaluated` holds the scores and the information.
     """
 
     status: int
@@ -35,7 +35,7 @@ class Optimum:
     live: np.ndarray
     lost: Integers
     free: np.ndarray
-    scores: Floats
+    evaluated: tuple[float, Floats, Floats]
     bread: Floats
 
 
@@ -52,36 +52,37 @@ def optimise(data: Statistics, p: int, live: np.ndarray) -> Optimum:
     free_sigma = (live[:, :, None] & live[:, None, :])[:, np.tri(d, dtype=bool)]
     free = np.concatenate((free_coef.ravel(), free_sigma.ravel()))
     coef, sigma = _start(data, free_coef, live)
-    code, llf, scores, bread, reliabilities = maximise(data, coef, sigma, free, -1)
+    start = evaluate(data, coef, sigma, -1, True)
+    code, evaluated, bread, reliabilities = maximise(data, coef, sigma, free, -1, start)
 
     rows, groups, inside = data.sizes.sum(), len(data.sizes), live[0].sum()
-    llf -= 0.5 * np.log(2 * np.pi) * (inside * (rows - groups) + d * groups)
+    llf = evaluated[0] - 0.5 * np.log(2 * np.pi) * (inside * (rows - groups) + d * groups)
     llf -= 0.5 * inside * np.log(data.sizes).sum()
     lost = ((reliabilities == 0) & live).sum(axis=1)
-    return Optimum(code, llf, coef, sigma, live, lost, free, scores, bread)
+    return Optimum(code, llf, coef, sigma, live, lost, free, evaluated, bread)
 
 
 def regression(data: Statistics, optimum: Optimum, levels: Integers, cov_type: str) -> tuple[Floats, Floats]:
     """Return the parameters of `regression_form` and their covariance."""
     values, jacobian = regression_form(optimum.coef, optimum.sigma, levels)
-    bread = optimum.bread @ jacobian.T
+    bread, (_, scores, information) = optimum.bread @ jacobian.T, optimum.evaluated
     if cov_type == "model":
         cov, p = jacobian @ bread, len(levels)
         if optimum.coef.shape[1] == 1:  # one response: generalised least squares, as in lme4
-            cov[:p, :p] = np.linalg.inv(evaluate(data, optimum.coef, optimum.sigma, -1)[2][:p, :p])
+            cov[:p, :p] = np.linalg.inv(information[:p, :p])
         return values, cov
     if cov_type == "robust":
-        return values, sandwich(bread, optimum.scores)
+        return values, sandwich(bread, scores)
 
     def refit(cluster: int) -> Floats:
         coef, sigma = optimum.coef.copy(), optimum.sigma.copy()
-        if maximise(data, coef, sigma, optimum.free, cluster)[0] > status.BOUNDARY:
+        if maximise_without(data, coef, sigma, optimum.free, cluster, optimum.evaluated) > status.BOUNDARY:
             raise LeanedOnError(cluster)
         return regression_form(coef, sigma, levels)[0]
 
-    clusters = len(optimum.scores)
-    one_step = values - optimum.scores @ bread * (clusters / (clusters - 1))
-    distance = np.einsum("ka,ka->k", optimum.scores @ optimum.bread, optimum.scores)
+    clusters = len(scores)
+    one_step = values - scores @ bread * (clusters / (clusters - 1))
+    distance = np.einsum("ka,ka->k", scores @ optimum.bread, scores)
     left_out = leave_one_out(one_step, distance + _leverage(data, len(levels)), refit)
     return values, jackknife(left_out, values)
 
@@ -127,7 +128,7 @@ def _start(data: Statistics, free_coef: np.ndarray, live: np.ndarray) -> tuple[F
 def _leverage(data: Statistics, p: int) -> Floats:
     """Sum each cluster's hat values. A cluster that alone informs a term has 1, but a score of zero."""
     inverse = np.zeros((data.means.shape[1],) * 2)
-    inverse[:p, :p] = np.linalg.inv(sum(cross_products(data))[:p, :p])
+    inverse[:p, :p] = np.linalg.inv(np.add(*cross_products(data))[:p, :p])
     between = data.sizes * np.einsum("ja,ja->j", data.means @ inverse, data.means)
     within = np.einsum("kab,ab->k", data.within, inverse[data.varying[:, None], data.varying])
     return np.add.reduceat(between, data.first[:-1]) + within

@@ -16,16 +16,19 @@ from nestwise.kernels.linalg import Floats, invert, multiply
 
 
 @kernel
-def evaluate(data: Statistics, coef: Floats, sigma: Floats, skip: int) -> tuple[float, Floats, Floats]:
+def evaluate(
+    data: Statistics, coef: Floats, sigma: Floats, skip: int, second: bool
+) -> tuple[float, Floats, Floats]:
     """Return the log-likelihood less its constant, each cluster's score, and the observed information.
 
-    Cluster `skip` is left out (-1: none). The log-likelihood is NaN outside the parameter space.
+    Cluster `skip` is left out (-1: none). The information, which takes most of the time, is complete
+    only if `second`. The log-likelihood is NaN outside the parameter space.
     """
     p, d = coef.shape
     size = p * d + 3 * (d * (d + 1) // 2)
     scores, information = np.zeros((len(data.first) - 1, size)), np.zeros((size, size))
     llf = _deviations(data, coef, sigma, skip, scores, information)
-    llf += _group_means(data, coef, sigma, skip, scores, information)
+    llf += _group_means(data, coef, sigma, skip, second, scores, information)
     for a in range(size):  # both parts fill the lower triangle
         for b in range(a):
             information[b, a] = information[a, b]
@@ -121,7 +124,13 @@ def _deviations(
 
 @kernel
 def _group_means(
-    data: Statistics, coef: Floats, sigma: Floats, skip: int, scores: Floats, information: Floats
+    data: Statistics,
+    coef: Floats,
+    sigma: Floats,
+    skip: int,
+    second: bool,
+    scores: Floats,
+    information: Floats,
 ) -> float:
     """Add the part of the group means.
 
@@ -204,13 +213,17 @@ def _group_means(
             u = p * d
             for a in range(d):
                 for b in range(a + 1):
-                    value = (0.5 if a == b else 1.0) * u_j[a] * u_j[b]
+                    value = u_j[a] * u_j[b] - precisions[j, a, b]
+                    for c in range(d):
+                        for e in range(d):
+                            value += precisions[j, a, c] * m[c, e] * precisions[j, e, b]
+                    value *= 0.5 if a == b else 1.0
                     scores[k, u] += share * value
                     scores[k, u + t] += value
                     g[a, u], g[b, u] = share * u_j[b], share * u_j[a]
                     g[a, u + t], g[b, u + t] = u_j[b], u_j[a]
                     u += 1
-            for a in range(d):
+            for a in range(d if second else 0):
                 for u in range(size):
                     value = 0.0
                     for b in range(d):
@@ -221,12 +234,14 @@ def _group_means(
                     value = g[a, u]
                     for v in range(u + 1 if value != 0.0 else 0):
                         information[u, v] += value * weighted[a, v]
+        if not second:
+            continue
         multiply(m, weighted_sum, weighted)
         for a in range(d):
             for u in range(size):
                 for v in range(u + 1):
                     information[u, v] -= weighted_sum[a, u] * weighted[a, v]
-        _traces(sizes[start : start + count], precisions, q, n, m, scores[k], information, squares, pairs)
+        _traces(sizes[start : start + count], precisions, q, n, m, information, squares, pairs)
     return llf
 
 
@@ -237,14 +252,13 @@ def _traces(
     q: Floats,
     n: Floats,
     m: Floats,
-    score: Floats,
     information: Floats,
     squares: Floats,
     pairs: Floats,
 ) -> None:
-    """Subtract the derivatives of one cluster's log determinant. Neighbours of one size count at once."""
+    """Subtract one cluster's traces from the information. Neighbours of one size count at once."""
     d, t = len(q), pairs.shape[1]
-    at = len(score) - 3 * t
+    at = len(information) - 3 * t
     a_j, scratch, shrunk, traces, mixed = squares[0], squares[1], squares[2], pairs[0], pairs[1]
     # sums[l, u] is the lower triangle of F = sum over j of A_j (derivative u of level l) A_j.
     sums = pairs[2:4]
@@ -265,9 +279,6 @@ def _traces(
         v = 0
         for a in range(d):
             for b in range(a + 1):
-                value = run * (0.5 if a == b else 1.0) * (a_j[a, b] - shrunk[a, b])
-                score[at + v] -= share * value
-                score[at + t + v] -= value
                 for u in range(t):
                     value = run * traces[u, v] * (1.0 if a == b else 0.5)
                     sums[0, u, v] += share * value

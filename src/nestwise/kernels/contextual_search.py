@@ -20,17 +20,22 @@ ZERO_RELIABILITY = 1e-7
 
 @kernel
 def maximise(
-    data: Statistics, coef: Floats, sigma: Floats, free: np.ndarray, skip: int
-) -> tuple[int, float, Floats, Floats, Floats]:
-    """Move `coef` (p, d) and `sigma` (3, d, d) from their starting values to the maximum.
+    data: Statistics,
+    coef: Floats,
+    sigma: Floats,
+    free: np.ndarray,
+    skip: int,
+    start: tuple[float, Floats, Floats],
+) -> tuple[int, tuple[float, Floats, Floats], Floats, Floats]:
+    """Move `coef` (p, d) and `sigma` (3, d, d) to the maximum, from where `evaluate` gave `start`.
 
-    Parameters that are not `free` (a flag for each) stay at zero. Without a cluster (`skip` >= 0)
-    only the estimates are wanted, and to a hundredth of a standard error before the last step.
+    Parameters that are not `free` (a flag for each) stay at zero. Without a cluster (`skip` >= 0) the
+    start is near, and only the estimates are wanted: the first steps then keep its information, and
+    the last is the first one to be shorter than a hundredth of a standard error.
 
     Returns
     -------
-    status, log-likelihood less its constant
-    scores : (clusters, parameters)
+    status, and what `evaluate` gives at the maximum
     bread : (parameters, parameters)
         The inverse information. On the boundary, it is that of the model with the rank held fixed.
     reliabilities : (3, d)
@@ -40,35 +45,31 @@ def maximise(
     t = d * (d + 1) // 2
     axes, roots, jacobian = np.empty((3, d, d)), np.empty((3, d)), np.zeros((size, size))
     local, gradient, step = np.empty((size, size)), np.empty(size), np.empty(size)
-    origin = coef.copy()
-    llf, scores, information = evaluate(data, coef, sigma, skip)
+    llf, scores, information = start
     code, last = status.NOT_CONVERGED, False
-    for _ in range(200 if math.isfinite(llf) else 0):
+    for iteration in range(200 if math.isfinite(llf) else 0):
         _choose_axes(data, sigma, free[p * d :], axes, roots)
         _localise(scores, information, free, axes, roots, jacobian, local, gradient)
         if last:
             code = status.CONVERGED
             break
         concave = _ascent(local.copy(), gradient.copy(), p * d, step)
-        gain = 0.0
+        gain, longest = 0.0, 0.0
         for a in range(size):
             gain += gradient[a] * step[a]
+            longest = max(longest, abs(step[a]) if a >= p * d else 0.0)
         if math.isnan(gain):
             code = status.NOT_IDENTIFIED
             break
-        last = concave and gain < (1e-9 if skip < 0 else 1e-4)
-        for c in range(p):
-            for i in range(d):
-                origin[c, i] = coef[c, i]
-        longest, floor = 0.0, llf - 1e-12 * abs(llf) - 1e-9
-        for a in range(p * d, size):
-            longest = max(longest, abs(step[a]))
+        last, second = concave and gain < (1e-9 if skip < 0 else 1e-4), skip < 0 or iteration > 0
+        origin, floor = coef.copy(), llf - 1e-12 * abs(llf) - 1e-9
         length = min(1.0, 0.7 / longest)  # under 1, so that sigma[0] stays positive definite
         for _ in range(40):
             _move(origin, axes, roots, step, length, coef, sigma)
             if last and skip >= 0:
-                return status.CONVERGED, llf, scores, local, roots
-            llf, scores, information = evaluate(data, coef, sigma, skip)
+                return status.CONVERGED, start, local, roots
+            llf, scores, fresh = evaluate(data, coef, sigma, skip, second)
+            information = fresh if second else information
             if llf >= floor:
                 break
             length *= 0.4
@@ -85,7 +86,31 @@ def maximise(
                 if code == status.CONVERGED and free[p * d + level * t + i * (i + 3) // 2]:
                     code = status.BOUNDARY
     _congruence(jacobian, local, local)
-    return code, llf, scores, local, roots
+    return code, (llf, scores, information), local, roots
+
+
+@kernel
+def maximise_without(
+    data: Statistics,
+    coef: Floats,
+    sigma: Floats,
+    free: np.ndarray,
+    k: int,
+    full: tuple[float, Floats, Floats],
+) -> int:
+    """Move from the maximum, where `evaluate` gave `full`, to that without cluster `k`; give the status."""
+    a, b = data.first[k], data.first[k + 1]
+    first = np.zeros(2, dtype=np.int64)
+    first[1] = b - a
+    alone = Statistics(first, data.sizes[a:b], data.means[a:b], data.varying, data.within[k : k + 1])
+    llf, scores, information = evaluate(alone, coef, sigma, np.int64(-1), np.bool_(True))
+    for u in range(len(free)):
+        scores[0, u] = -scores[0, u]
+        for other in range(len(full[1])):
+            scores[0, u] += full[1][other, u]
+        for v in range(len(free)):
+            information[u, v] = full[2][u, v] - information[u, v]
+    return maximise(data, coef, sigma, free, k, (full[0] - llf, scores, information))[0]
 
 
 @kernel

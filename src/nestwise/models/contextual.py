@@ -83,12 +83,13 @@ def contextual(
         estimate = fit_contextual(sample, len(split), covariate, cov_type)
     except LeanedOnError as error:
         raise DataError(
-            f"The model cannot be fitted without {top.name} {listing([top.labels[error.args[0]]])}, so it has "
-            "no jackknife. Does a category occur there alone? Merge it with another, or use cov_type='model'."
+            f"The model cannot be fitted without {top.name} {listing([top.labels[error.args[0]]])}, so it "
+            "has no jackknife. If a category occurs there alone, merge it with another; or else use "
+            "cov_type='model'."
         ) from None
 
     # Each term's place among the estimator's coefficients, in the formula's order.
-    places = {}
+    places: dict[str, int] = {}
     for name in design.fixed.names:
         if name in split:
             i = len(further) + split.index(name)

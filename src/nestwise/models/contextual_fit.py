@@ -80,7 +80,7 @@ class ContextualFit(MultilevelFit):
         if self.covariate == "manifest":
             data, present = manifest_statistics(self.sample, m)
             observed = np.zeros(3 * m)
-            observed[present] = sum(cross_products(data)).diagonal()[-1 - present.sum() : -1] / self.nobs
+            observed[present] = np.add(*cross_products(data)).diagonal()[-1 - present.sum() : -1] / self.nobs
             parts = observed.reshape(m, 3)[:, : self.sample.depth] * self.sample.scale[-1 - m : -1, None] ** 2
         ratios = np.sqrt(parts / np.where(variances[-1] > 0, variances[-1], np.nan))
         labels = [f"{name}[L{k + 1}]" for name in self.split for k in range(self.sample.depth)]
