@@ -33,7 +33,7 @@ study = nw.Study("s", nw.grid(n=[5, 10, 30, 40]), generate, {"mean": mean}, {"mu
 LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
-    "threads_per_worker": 1,
+    "threads_per_worker": 2,
     "silence_logs": 50,
 }
 

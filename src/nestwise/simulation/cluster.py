@@ -1,10 +1,12 @@
 """Computing blocks on a Dask cluster. Results return through the client, so workers need no shared disk."""
 
 import importlib
+import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -19,6 +21,8 @@ from nestwise.simulation.study import Study
 
 CONNECTING = 10  # seconds to wait for the scheduler
 PATIENCE = 60  # seconds without a worker after which a run gives up
+# In a Dask worker, some Python releases fail when two threads parse source code or formulas at once.
+_ALONE = threading.Lock()
 _KEPT = "Finished blocks are kept: run the same command again to go on."
 
 
@@ -82,7 +86,10 @@ def _finished(client: Any, futures: list[Any]) -> Iterator[list[Any]]:
 
 
 def _work(block: Block, shipment: bytes, seed: int) -> Fits:
-    return compute(_unpacked(shipment), seed, block)
+    with _ALONE:
+        study = _unpacked(shipment)
+    with nullcontext() if study.batched else _ALONE:
+        return compute(study, seed, block)
 
 
 @lru_cache(maxsize=4)
