@@ -21,6 +21,8 @@ from nestwise.plot.marks import Style, draw_lowess, label_points, padded, panels
 from nestwise.plot.theme import BLUE, GREY, INK, plain, themed
 from nestwise.plot.units import Names, Units, choose_units, short, unit_rows
 
+_FAR: dict[str, Any] = {"color": INK, "alpha": 1, "markersize": 3.5, "zorder": 3, "gid": "far"}
+
 
 @themed
 def microcpr(
@@ -42,7 +44,8 @@ def microcpr(
     """Draw a component-plus-residual plot for each unit, in the order of `by` and then of the coefficient.
 
     Each panel has the unit's own line, a LOWESS curve, and in the background the line of one regression on
-    all rows. Where the curve leaves the line among many points, the effect is not linear.
+    all rows. Where the curve leaves the line among many points, the effect is not linear. Rows more than five
+    standard deviations from their unit's mean of the predictor are drawn darker.
 
     Parameters
     ----------
@@ -87,6 +90,8 @@ def microcpr(
             alpha=0.35 if len(x[j]) > 150 else 0.7,
         )
         ax.plot(x[j], y[j], gid="points", **look)
+        far = np.abs(x[j] - x[j].mean()) > 5 * x[j].std()  # a lone faint dot would be overlooked
+        ax.plot(x[j][far], y[j][far], **look | _FAR)
         span = np.array([x[j].min(), x[j].max()])
         look = styled(background, Line2D, color=INK, linewidth=0.9, linestyle=":", label="All units pooled")
         ax.plot(span, pooled * span, gid="background", **look)
@@ -105,7 +110,7 @@ def microcpr(
         ax.xaxis.set_major_locator(MaxNLocator(3))
         ax.yaxis.set_major_locator(MaxNLocator(3))
     figure = drawn[0].figure
-    handles = {a.get_label(): a for ax in drawn for a in ax.get_lines()[1:] if a.get_visible()}
+    handles = {a.get_label(): a for ax in drawn for a in ax.get_lines()[2:] if a.get_visible()}
     figure.legend(handles=list(handles.values()), loc="outside upper right", ncols=3)
     ordering = ", ".join(map(str, units.by)) or "the coefficient"
     figure.supxlabel(plain(f"{units.term} (in brackets: {ordering})"), size="medium")
