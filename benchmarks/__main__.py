@@ -1,12 +1,34 @@
-"""Run the named benchmarks and print them."""
+"""Run the named benchmarks and print them; with no name, run all and rewrite the book's page of them."""
 
 import importlib
 import sys
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-for topic in sys.argv[1:]:
+from benchmarks import report
+
+TOPICS = {
+    "contextual": "Contextual models",
+    "lmm": "Linear mixed models",
+    "glmm": "Logistic mixed models",
+    "twostep": "Two-step analysis",
+    "engine": "The simulation engine",
+}
+
+if unknown := set(sys.argv[1:]) - set(TOPICS):
+    sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from {', '.join(TOPICS)}.")
+results = {}
+for topic in sys.argv[1:] or TOPICS:
     module = importlib.import_module(f"benchmarks.{topic}")
     with threadpool_limits(1):
-        for row in module.run():
-            print(f"{row.ratio:8.1f}x", row)
+        results[TOPICS[topic]] = module.run()
+    print(report.section(TOPICS[topic], results[TOPICS[topic]]), flush=True)
+if not sys.argv[1:]:
+    (Path(__file__).parents[1] / "book/reference/benchmarks.md").write_text(
+        report.page(results), encoding="utf-8"
+    )
+if worse := [
+    row.work for rows in results.values() for row in rows if (row.llf_gap or 0) < -report.SAME_OPTIMUM
+]:
+    sys.exit(f"A peer reached a higher likelihood in: {'; '.join(worse)}")

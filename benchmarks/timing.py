@@ -64,3 +64,9 @@ def in_r(code: str, data: pd.DataFrame) -> dict[str, Any]:
         Path(folder, "peer.R").write_text(f'{_R_TIMER}\ndata <- read.csv("data.csv")\n{code}\n{write}\n')
         subprocess.run(["Rscript", "peer.R"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return json.loads(Path(folder, "result.json").read_text())
+
+
+def scaling(work: str, time: float, time_on_a_tenth: float, note: str = "") -> Comparison:
+    """Compare a time with 12 times that on a tenth of the work."""
+    note = f"It takes {time / time_on_a_tenth:.1f} times as long as a tenth of it. {note}".strip()
+    return Comparison(work, "growth", time, 12 * time_on_a_tenth, 1, note=note)

@@ -1,0 +1,136 @@
+"""Contextual models against OpenMx, lavaan, lme4 and mixedlm, and the paper's grid against drawing its rows."""
+
+import time
+import tracemalloc
+import warnings
+from functools import partial
+
+import mixedlm
+import numpy as np
+import pandas as pd
+
+import nestwise as nw
+from benchmarks.timing import Comparison, cpu_time, in_r, scaling
+from nestwise.studies.contextual.design import REPS, SEED, Design
+
+GROUPS = ["cluster", "group"]
+MANIFEST = "y ~ l1 + l2 + l3 + (1 | cluster) + (1 | group)"
+OPENMX = """
+suppressMessages(library(OpenMx)); mxOption(key = "Number of Threads", value = 1)
+paths <- function(parts, k) list(
+  mxPath(parts, arrows = 2, values = c(var(data$x), var(data$y)) / 3),
+  mxPath(parts[1], parts[2], values = 0, labels = paste0("slope", k)))
+join <- function(from, to, key) mxPath(from, to, free = FALSE, values = 1, joinKey = key)
+top <- mxModel("top", type = "RAM", latentVars = c("X", "Y"), paths(c("X", "Y"), 3),
+  mxData(unique(data["cluster"]), "raw", primaryKey = "cluster"))
+middle <- mxModel("middle", type = "RAM", top, latentVars = c("X", "Y", "SX", "SY"), paths(c("X", "Y"), 2),
+  mxPath(c("X", "Y"), c("SX", "SY"), free = FALSE, values = 1), join(c("top.X", "top.Y"), c("SX", "SY"), "cluster"),
+  mxData(unique(data[c("group", "cluster")]), "raw", primaryKey = "group"))
+model <- mxModel("rows", type = "RAM", middle, manifestVars = c("x", "y"), latentVars = c("X", "Y"),
+  paths(c("X", "Y"), 1), mxPath(c("X", "Y"), c("x", "y"), free = FALSE, values = 1),
+  join(c("middle.SX", "middle.SY"), c("x", "y"), "group"),
+  mxPath("one", c("x", "y"), values = c(mean(data$x), mean(data$y))), mxData(data[c("group", "x", "y")], "raw"))
+time <- cpu_time(function() fit <<- mxRun(model, silent = TRUE), warm = FALSE)
+result <- list(llf = -fit$output$minimum / 2, time = time)
+"""
+LAVAAN = """
+run <- function() lavaan::sem("level: 1\\n y ~ x\\n level: 2\\n y ~ x", data, cluster = "group", estimator = "MLR",
+  fixed.x = FALSE, test = "none", baseline = FALSE)
+result <- list(llf = as.numeric(lavaan::logLik(run())), time = cpu_time(run, warm = FALSE))
+"""
+LME4 = f"""
+fit <- function() {{ m <- lme4::lmer({MANIFEST}, data, REML = FALSE); vcov(m); m }}
+result <- list(llf = as.numeric(logLik(fit())), time = cpu_time(fit, warm = FALSE))
+"""
+
+
+def sample(rows: int) -> pd.DataFrame:
+    """Draw clusters of 10 groups of 10, with the centred columns that the peers need ready made."""
+    data = Design().populations()["SML"].rows(rows // 100, 10, 10, np.random.default_rng(0))
+    cluster, group = (data.groupby(level)["x"].transform("mean") for level in GROUPS)
+    return data.assign(l1=data["x"] - group, l2=group - cluster, l3=cluster - data["x"].mean())
+
+
+def ours(data: pd.DataFrame, covariate: str, cov_type: str = "model", groups: list[str] = GROUPS) -> float:
+    return nw.contextual("y ~ x", data, groups, covariate=covariate, cov_type=cov_type).llf
+
+
+def by_mixedlm(data: pd.DataFrame) -> float:
+    fit = mixedlm.lmer(MANIFEST, data, REML=False)
+    fit.vcov()
+    return -0.5 * fit.deviance
+
+
+def the_grid() -> Comparison:
+    study = Design().study()
+    nw.simulate(Design([4], [2], [2]).study(), 20, store=False, progress=False)  # loads the kernels
+    work = partial(nw.simulate, study, REPS, SEED, workers=1, store=False, progress=False)
+    start = time.process_time()
+    work().summary()
+    our_time = time.process_time() - start
+    tracemalloc.start()
+    work().summary()
+    note = (
+        f"Draws, both fits and all measures. Peak memory: {tracemalloc.get_traced_memory()[1] / 1e9:.1f} GB."
+    )
+    tracemalloc.stop()
+    values, buffer = 2 * REPS * sum(c["n3"] * c["n2"] * c["n1"] for c in study.grid), np.empty(100_000)
+    draw = cpu_time(partial(np.random.default_rng(0).standard_normal, out=buffer)) * values / len(buffer)
+    peer = f"NumPy drawing {values / 1e9:.0f} billion normals (scaled from a sample)"
+    return Comparison("The three-level paper's grid", peer, our_time, draw, 10, note=note)
+
+
+def chem97() -> list[Comparison]:
+    names = {"lea": "cluster", "school": "group", "gcsescore": "x", "score": "y"}
+    data = nw.datasets.load("chem97")[list(names)].rename(columns=names)
+    peer = in_r(OPENMX, data)
+    gap = ours(data, "latent") - peer["llf"]
+    return [
+        Comparison(work, "OpenMx", cpu_time(partial(ours, data, "latent", kind)), peer["time"], 50, gap)
+        for kind, work in {
+            "model": "Latent fit of Chem97",
+            "jackknife": "The same with our jackknife",
+        }.items()
+    ]
+
+
+def from_a_formula(rows: int) -> list[Comparison]:
+    data, label = sample(rows), f"{rows:,} rows"
+    peers = {"mixedlm": {"llf": by_mixedlm(data), "time": cpu_time(partial(by_mixedlm, data), warm=False)}}
+    if rows <= 100_000:
+        peers["lme4"] = in_r(LME4, data)
+    runs = [(f"nw.contextual, manifest, {label}", partial(ours, data, "manifest"), peers)]
+    if rows <= 10_000:
+        runs.append(
+            (f"nw.contextual, latent, {label}", partial(ours, data, "latent"), {"OpenMx": in_r(OPENMX, data)})
+        )
+        two_levels = partial(ours, data, "latent", "robust", ["group"])
+        runs.append(
+            (f"nw.contextual, latent, two levels, MLR, {label}", two_levels, {"lavaan": in_r(LAVAAN, data)})
+        )
+    return [
+        Comparison(work, name, cpu_time(fit), peer["time"], 2, fit() - peer["llf"])
+        for work, fit, results in runs
+        for name, peer in results.items()
+    ]
+
+
+def growth() -> list[Comparison]:
+    tracemalloc.start()
+    data = sample(10_000_000)[[*GROUPS, "x", "y"]]
+    tracemalloc.reset_peak()
+    ours(data, "latent", "jackknife")
+    note = f"Peak memory, with the data: {tracemalloc.get_traced_memory()[1] / 1e9:.1f} GB."
+    tracemalloc.stop()
+    times = [cpu_time(partial(ours, data[: 10**k], "latent", "jackknife")) for k in (5, 6, 7)]
+    work = "nw.contextual, latent, jackknife, {:,} rows"
+    return [
+        scaling(work.format(10**6), times[1], times[0]),
+        scaling(work.format(10**7), times[2], times[1], note),
+    ]
+
+
+def run() -> list[Comparison]:
+    with warnings.catch_warnings(action="ignore"):
+        formulas = [row for k in (3, 4, 5, 6) for row in from_a_formula(10**k)]
+        return [the_grid(), *chem97(), *formulas, *growth()]

@@ -1,0 +1,68 @@
+"""The benchmarks as a page of the book."""
+
+import os
+import platform
+from importlib.metadata import version
+
+import pandas as pd
+
+from benchmarks.timing import Comparison, in_r
+
+SAME_OPTIMUM = 1e-3
+R_PEERS = ("lme4", "OpenMx", "lavaan")
+
+_OPENING = """# Benchmarks
+
+`make bench` measures us and the peers in one run, and writes this page. It needs R with {r_peers} and
+jsonlite. `make bench ARGS=lmm` prints one topic. Times are median CPU times on one thread, after a first
+call, unless a note says otherwise. Each fit includes its standard errors.
+
+The ratio is the peer's time over ours: below 1, we are slower. **Missed** marks a ratio below its target.
+The gap is our log-likelihood less the peer's, shown as 0 when within {same}; the run fails if ours is lower.
+Under "growth", the peer is 12 times our own time on a tenth of the work.
+
+Measured on {cores} cores ({machine}) with Python {python}, {versions}.
+"""
+
+
+def page(results: dict[str, list[Comparison]]) -> str:
+    """Return the whole page."""
+    code = f"result <- sapply(c{R_PEERS}, function(p) as.character(packageVersion(p)), simplify = FALSE)"
+    versions = {name: version(name) for name in ("numba", "numpy", "statsmodels", "mixedlm")}
+    versions |= in_r(code, pd.DataFrame({"unused": [0]}))
+    opening = _OPENING.format(
+        r_peers=", ".join(R_PEERS),
+        same=SAME_OPTIMUM,
+        cores=os.cpu_count(),
+        machine=f"{platform.system()}, {platform.machine()}",
+        python=platform.python_version(),
+        versions=", ".join(f"{name} {number}" for name, number in versions.items()),
+    )
+    return "\n".join([opening, *(section(title, rows) for title, rows in results.items())])
+
+
+def section(title: str, rows: list[Comparison]) -> str:
+    """Return one topic's table, with its notes under it."""
+    lines = [
+        f"## {title}",
+        "",
+        "| Work | Peer | Ours | Peer's | Ratio | Target | Gap |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
+    for row in rows:
+        missed = " **missed**" if row.target and row.ratio < row.target else ""
+        gap = (
+            "" if row.llf_gap is None else "0" if abs(row.llf_gap) <= SAME_OPTIMUM else f"{row.llf_gap:+.3f}"
+        )
+        times = [_duration(row.our_time), _duration(row.peer_time), _figure(row.ratio) + missed]
+        lines.append("| " + " | ".join([row.work, row.peer, *times, str(row.target or ""), gap]) + " |")
+    notes = dict.fromkeys(f"- {row.work}. {row.note}" for row in rows if row.note)
+    return "\n".join([*lines, *([""] if notes else []), *notes, ""])
+
+
+def _figure(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{_figure(seconds)}\u00a0s" if seconds >= 1 else f"{_figure(seconds * 1000)}\u00a0ms"
