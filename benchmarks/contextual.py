@@ -1,4 +1,4 @@
-"""Contextual models against OpenMx, lavaan, lme4 and mixedlm, and the paper's grid against drawing its rows."""
+"""Contextual models against OpenMx, lavaan, lme4 and mixedlm; the paper's grid against NumPy."""
 
 import time
 import tracemalloc
@@ -24,18 +24,20 @@ join <- function(from, to, key) mxPath(from, to, free = FALSE, values = 1, joinK
 top <- mxModel("top", type = "RAM", latentVars = c("X", "Y"), paths(c("X", "Y"), 3),
   mxData(unique(data["cluster"]), "raw", primaryKey = "cluster"))
 middle <- mxModel("middle", type = "RAM", top, latentVars = c("X", "Y", "SX", "SY"), paths(c("X", "Y"), 2),
-  mxPath(c("X", "Y"), c("SX", "SY"), free = FALSE, values = 1), join(c("top.X", "top.Y"), c("SX", "SY"), "cluster"),
+  mxPath(c("X", "Y"), c("SX", "SY"), free = FALSE, values = 1),
+  join(c("top.X", "top.Y"), c("SX", "SY"), "cluster"),
   mxData(unique(data[c("group", "cluster")]), "raw", primaryKey = "group"))
 model <- mxModel("rows", type = "RAM", middle, manifestVars = c("x", "y"), latentVars = c("X", "Y"),
   paths(c("X", "Y"), 1), mxPath(c("X", "Y"), c("x", "y"), free = FALSE, values = 1),
   join(c("middle.SX", "middle.SY"), c("x", "y"), "group"),
-  mxPath("one", c("x", "y"), values = c(mean(data$x), mean(data$y))), mxData(data[c("group", "x", "y")], "raw"))
+  mxPath("one", c("x", "y"), values = c(mean(data$x), mean(data$y))),
+  mxData(data[c("group", "x", "y")], "raw"))
 time <- cpu_time(function() fit <<- mxRun(model, silent = TRUE), warm = FALSE)
 result <- list(llf = -fit$output$minimum / 2, time = time)
 """
 LAVAAN = """
-run <- function() lavaan::sem("level: 1\\n y ~ x\\n level: 2\\n y ~ x", data, cluster = "group", estimator = "MLR",
-  fixed.x = FALSE, test = "none", baseline = FALSE)
+run <- function() lavaan::sem("level: 1\\n y ~ x\\n level: 2\\n y ~ x", data,
+  cluster = "group", estimator = "MLR", fixed.x = FALSE, test = "none", baseline = FALSE)
 result <- list(llf = as.numeric(lavaan::logLik(run())), time = cpu_time(run, warm = FALSE))
 """
 LME4 = f"""
