@@ -165,6 +165,9 @@ def _notes(outcome: Outcome, space: Space, accepted: bool, undecided: bool) -> t
     if capped and space.budget is None:
         hope = "be cheaper" if accepted else "help"
         notes.append(f"The number of {' and of '.join(capped)} is at the top of its range; more may {hope}.")
+    if accepted and space.budget is not None and outcome.binding.any():
+        missed = " or ".join(np.array(MEASURES)[outcome.binding])
+        notes.append(f"The budget would buy more power in designs that miss the target for {missed}.")
     if undecided:
         notes.append(
             f"Undecided means within {SURE:g} Monte Carlo errors of a bound. More replications may settle it."

@@ -15,7 +15,8 @@ from nestwise.kernels.linalg import Floats, Integers
 from nestwise.planning.plan_targets import MEASURES, number
 
 _NAMES = ("clusters", "groups", "individuals")
-_COLUMNS = (*MEASURES, "cost", "term", "stage", "reps", "varied", *(f"{name}_mcse" for name in MEASURES))
+_COLUMNS = {*MEASURES, *(f"{name}_mcse" for name in MEASURES), "cost", "stage", "reps", "varied", "met"}
+_COLUMNS |= {"term", "measure", "value", "mcse", "target", "verdict"}  # of the tables, beside the levels
 _LADDER_DESIGNS = 40_000  # ranges are thinned until their product is no more than this
 
 

@@ -33,9 +33,10 @@ def tradeoff(
     choices = [
         (str(name), part) for name, part in alternatives.groupby("varied", sort=False) if len(part) > 1
     ]
-    fig = fig or plt.figure(figsize=(7.5, 3.6))
+    fig = fig or plt.figure(figsize=(7.5, 3.9))
     axes = fig.subplots(1, 1 + bool(choices), squeeze=False)[0]
     _power(axes[0], frontier, trials, chosen, label, target)
+    fig.legend(loc="outside lower center", ncols=4)
     if choices:
         _sizes(axes[1], choices, chosen, "cost" if budget is None else "power")
     return fig
@@ -49,9 +50,11 @@ def _power(
     label: str,
     target: float | None,
 ) -> None:
-    reach = max(2 * chosen["cost"], trials["cost"].max())
+    reach = max(min(2 * chosen["cost"], frontier["cost"].max()), trials["cost"].max())
     shown = frontier[frontier["cost"] <= reach]
     ax.plot(shown["cost"], shown["power"], color=BLUE, label="Most power at that cost")
+    if shown["power"].iloc[-1] > 0.995:  # the frontier ends where nothing adds power
+        ax.plot([shown["cost"].iloc[-1], reach], [shown["power"].iloc[-1]] * 2, color=BLUE)
     weakest = trials.sort_values("power").drop_duplicates(["cost", "stage", "reps"])
     error = 1.96 * weakest["power_mcse"]
     ax.errorbar(
@@ -62,7 +65,6 @@ def _power(
         ax.axhline(target, color=INK, lw=0.8, ls="--", label="Target")
     ax.set(xlabel="Cost", ylabel="Power", ylim=(0, 1.02), xlim=(0, None), title="What money buys")
     ax.xaxis.set(major_locator=MaxNLocator(4), major_formatter=StrMethodFormatter(_NUMBER))
-    ax.legend(loc="lower right" if chosen["power"] > 0.45 else "best")
 
 
 def _sizes(ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[str, float], by: str) -> None:
@@ -88,4 +90,4 @@ def _sizes(ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[st
 
 
 def _star(ax: Axes, x: float, y: float, label: str | None = None) -> None:
-    ax.plot(x, y, "*", ms=12, color=VERMILION, mec="white", mew=0.6, zorder=5, label=label)
+    ax.plot(x, y, "*", ms=12, color=VERMILION, mec="white", mew=0.6, zorder=5, clip_on=False, label=label)
