@@ -17,6 +17,8 @@ NEWTON = 1e-6  # two optimisers, each stopped near 1e-8
 def assert_unit(first, unit, expected, rtol=ROUNDING):
     assert_allclose(first.params.loc[unit, expected.params.index], expected.params, rtol=rtol)
     assert_allclose(first.bse.loc[unit, expected.params.index], expected.bse, rtol=rtol)
+    cov = first.cov_params().sort_index().loc[unit].loc[expected.params.index, expected.params.index]
+    assert_allclose(cov, expected.cov_params(), rtol=100 * rtol)  # covariances near zero lose digits
 
 
 @pytest.mark.parametrize("errors", ["model", "robust", "weights", "cluster"])
@@ -116,6 +118,7 @@ def test_row_order_origin_and_scale_do_not_matter(survey, shift, power, seed, lo
 
 
 def test_table_has_statas_columns_and_leaves_the_data_alone(survey):
+    survey["answers"] = [None] + [[1, 2]] * (len(survey) - 1)
     before = survey.copy()
     table = nw.twostep("y ~ x * C(sex)", survey, "country", stats=["r2"]).table()
     names = ["cons", "x", "m_sex", "c_xXm_sex"]
@@ -247,3 +250,10 @@ def test_dfbetas_match_refitting_and_r(survey, oracle):
 def test_refusals(survey, formula, options, message):
     with pytest.raises(nw.DataError, match=message):
         nw.twostep(formula, survey.head(400), **{"groups": "country"} | options)
+
+
+def test_a_macro_variable_in_step_one_has_no_coefficient(survey):
+    with pytest.warns(nw.NestwiseWarning):
+        first = nw.twostep("y ~ x + gdp", survey, "country")
+    with pytest.raises(nw.DataError, match="No group gives an estimate of 'gdp'.*does not vary"):
+        first.edv("gdp ~ 1")

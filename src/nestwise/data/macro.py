@@ -1,6 +1,7 @@
 """Variables that describe whole units: read off the rows of the data, or matched from a second table."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,11 @@ def constant_columns(
     glance = rows[:few], np.append(starts[starts < few], few)
     columns = {}
     for name, column in data.items():
-        if pd.api.types.is_hashable(column.iloc[0]) and not one_per_unit(column, *glance)[1]:
-            values, varying = one_per_unit(column, rows, starts)
-            if not varying:
-                columns[name] = values.array
+        with suppress(TypeError):  # cells that hold lists or arrays describe no unit
+            if not one_per_unit(column, *glance)[1]:
+                values, varying = one_per_unit(column, rows, starts)
+                if not varying:
+                    columns[name] = values.array
     return pd.DataFrame(columns, index=units)
 
 
@@ -126,10 +128,10 @@ def labels(units: pd.Index) -> list[str]:
     ]
 
 
-def by_reason(reasons: pd.Series, most: int = 6) -> str:
+def by_reason(reasons: pd.Series, most: int = 5) -> str:
     """Write units and their reasons for a note, with the units of one reason together."""
     parts = [
-        f"{listing(labels(part.index))} ({reason})"
+        f"{listing(labels(part.index), most)} ({reason})"
         for reason, part in reasons.groupby(reasons.to_numpy(), sort=False)
     ]
     return "; ".join(parts[:most] + ["and others"] * (len(parts) > most))

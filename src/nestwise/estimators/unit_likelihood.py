@@ -62,14 +62,12 @@ def fit_likelihood(
     cov = np.linalg.inv(_information(basis, curvature, w))
     if robust:
         cov = cov @ score_products(np.einsum("nmr,nm->nr", basis, gradients * w[:, None]), clusters, 1) @ cov
-    coef, se = on_columns(transform, identified, theta, cov)
-    constants = int(np.ptp(x, axis=0).min(initial=1) == 0)
-    if model in ORDERED:
-        present = np.unique(y).astype(int)
-        constants = len(present) - 1
-        coef, se = (_place_cuts(values, x.shape[1], present, categories) for values in (coef, se))
+    present = np.unique(y).astype(int)
+    constants = len(present) - 1 if model in ORDERED else int(np.ptp(x, axis=0).min() == 0)
     values = 1 - w @ ll / null, w @ ll, null, rank - constants, n
-    return UnitEstimate(coef, se, n, dict(zip(LIKELIHOOD_STATS, map(float, values), strict=True)))
+    stats = dict(zip(LIKELIHOOD_STATS, map(float, values), strict=True))
+    unit = UnitEstimate(*on_columns(transform, identified, theta, cov), n, stats)
+    return unit.placed(_among_all_cuts(x.shape[1], present, categories)) if model in ORDERED else unit
 
 
 def _poisson(x: np.ndarray, y: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, _Terms, np.ndarray, float]:
@@ -145,8 +143,8 @@ def _maximise(
     raise Unfit("the likelihood reached no maximum")
 
 
-def _place_cuts(values: np.ndarray, slopes: int, present: np.ndarray, categories: int) -> np.ndarray:
-    """Put a unit's cut points in the places that they have among all categories."""
-    cuts = np.full(categories - 1, np.nan)
-    cuts[present[:-1]] = np.where(np.diff(present) == 1, values[slopes:], np.nan)
-    return np.concatenate([values[:slopes], cuts])
+def _among_all_cuts(slopes: int, present: np.ndarray, categories: int) -> np.ndarray:
+    """Return where a unit's own estimates have each slope and each cut point of all categories, or -1."""
+    cuts = np.full(categories - 1, -1)
+    cuts[present[:-1]] = np.where(np.diff(present) == 1, slopes + np.arange(len(present) - 1), -1)
+    return np.concatenate([np.arange(slopes), cuts])

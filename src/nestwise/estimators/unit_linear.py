@@ -22,11 +22,22 @@ class UnitEstimate:
     """The first step in one unit. `remarks` say what else is missing or was left out, and why."""
 
     coef: np.ndarray  # [p], NaN where not identified
-    se: np.ndarray  # [p]
+    cov: np.ndarray  # [p, p]
     nobs: int
     stats: dict[str, float]
     df: float = np.inf  # of its tests
     remarks: tuple[str, ...] = ()
+
+    @property
+    def se(self) -> np.ndarray:
+        """Standard errors, ``[p]``."""
+        return np.sqrt(np.maximum(self.cov.diagonal(), 0.0))
+
+    def placed(self, source: np.ndarray) -> "UnitEstimate":
+        """Return the estimate with its terms in the order `source`, in which -1 is a term that it lacks."""
+        cov = np.full((len(self.coef) + 1,) * 2, np.nan)
+        cov[:-1, :-1] = self.cov
+        return replace(self, coef=np.append(self.coef, np.nan)[source], cov=cov[source][:, source])
 
     def remark(self, text: str) -> "UnitEstimate":
         """Return the estimate with one more remark."""
@@ -60,9 +71,9 @@ def score_products(scores: np.ndarray, clusters: np.ndarray | None, lost: int) -
 def on_columns(
     transform: np.ndarray, identified: np.ndarray, theta: np.ndarray, cov: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Carry estimates and their covariance from the orthonormal basis back to coefficients and errors."""
-    se = np.sqrt(np.maximum(((transform @ cov) * transform).sum(1), 0.0))
-    return np.where(identified, transform @ theta, np.nan), np.where(identified, se, np.nan)
+    """Carry estimates and their covariance from the orthonormal basis back to the design's columns."""
+    transform = np.where(identified[:, None], transform, np.nan)
+    return transform @ theta, transform @ cov @ transform.T
 
 
 def fit_linear(
@@ -92,9 +103,9 @@ def fit_linear(
             cov * np.nan,
             ("no standard errors, because the outcome is constant or fitted exactly",),
         )
-    coef, se = on_columns(transform, identified, theta, cov)
+    stats = _statistics(y, root, root @ basis, theta, cov, rss)
     df = n - rank if clusters is None else len(np.unique(clusters)) - 1
-    return UnitEstimate(coef, se, n, _statistics(y, root, root @ basis, theta, cov, rss), df, remarks)
+    return UnitEstimate(*on_columns(transform, identified, theta, cov), n, stats, df, remarks)
 
 
 def _statistics(

@@ -204,7 +204,7 @@ def _left_out(
     """Return the reason for each unit that is not fitted, including those that never reached the table."""
     lost = table.take(np.setdiff1d(np.arange(len(table)), design.rows))
     missing = pd.DataFrame({name: find_column(lost, name).isna().to_numpy() for name in design.frame})
-    reasons = [f"{listing(list(missing.columns[row]))} is missing" for row in missing.to_numpy()]
+    reasons = [f"no value of {listing(list(missing.columns[row]))}" for row in missing.to_numpy()]
     left_out = pd.Series(reasons, lost.index, dtype=object, name="reason")
     if known is None or known.empty:
         return left_out

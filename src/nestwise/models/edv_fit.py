@@ -122,8 +122,9 @@ class EdvFit(Fit):
             "Formula": self.formula,
             "Outcome": f"{self.outcome}, estimated in {self.nobs:,} units",
             "Standard errors": f"clustered by {self.cluster}" if self.cluster else errors[self.cov_type],
-            "R²": f"{max(self.rsquared, 0):.3f}",
         }
+        if list(self.params.index) != ["Intercept"]:
+            facts["R²"] = f"{self.rsquared:.3f}"
         if not np.isnan(self.sampling_variance_proportion):
             assumed = " (assumed by wls)" if self.method == "wls" else ""
             facts["Variance between units (sigma2)"] = f"{self.sigma2:.4g}{assumed}"

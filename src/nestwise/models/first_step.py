@@ -12,7 +12,7 @@ import pandas as pd
 from nestwise.data.columns import find_column
 from nestwise.data.design import Design
 from nestwise.data.formula import parse
-from nestwise.data.macro import Subset, constant_columns, labels, match_units, one_per_unit
+from nestwise.data.macro import Subset, by_reason, constant_columns, labels, match_units, one_per_unit
 from nestwise.data.matrices import variables
 from nestwise.errors import DataError, NestwiseWarning, UsageError, listing
 from nestwise.estimators.unit_linear import dfbetas, linear_residuals
@@ -53,6 +53,7 @@ class FirstStep:
     cluster: str | None
     params: pd.DataFrame
     bse: pd.DataFrame
+    cov: np.ndarray
     df: pd.Series
     sizes: pd.Series
     stats: pd.DataFrame
@@ -91,6 +92,11 @@ class FirstStep:
         df = np.repeat(self.df.to_numpy(), self.params.shape[1])
         table = inference(stacked.reset_index(drop=True), self.bse.to_numpy().ravel(), df, alpha)
         return table.set_axis(stacked.index)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of each unit's coefficients: rows by unit and term, columns by term."""
+        terms = self.params.columns
+        return pd.DataFrame(self.cov.reshape(-1, len(terms)), self.tidy().index, terms, copy=True)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the ``lower`` and ``upper`` ends of the intervals, for each unit and term."""
@@ -160,6 +166,8 @@ class FirstStep:
         parsed = parse(formula)
         outcome, column = self.find(parsed.outcome)
         table, absent = self.by_unit(macro, [*variables(parsed.fixed), *([cluster] if cluster else [])])
+        if table[column].isna().all():
+            raise DataError(f"No group gives an estimate of {outcome!r}: {by_reason(self.problems)}.")
         is_coefficient = column.startswith("_b_")
         if not is_coefficient and method in ("fgls1", "wls"):
             raise UsageError(f"The statistic {outcome!r} has no standard error. Use method='fgls2' or 'ols'.")

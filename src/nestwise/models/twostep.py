@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -117,6 +116,7 @@ def twostep(
         cluster=cluster,
         params=pd.DataFrame([fit.coef for fit in fits], index=units, columns=terms),
         bse=pd.DataFrame([fit.se for fit in fits], index=units, columns=terms),
+        cov=np.array([fit.cov for fit in fits]),
         df=pd.Series([fit.df for fit in fits], index=units, dtype=float),
         sizes=pd.Series([fit.nobs for fit in fits], index=units, name="rows"),
         stats=pd.DataFrame([fit.stats for fit in fits], index=units, columns=stats, dtype=float),
@@ -134,13 +134,13 @@ def _fit_units(model: UnitModel, design: Design) -> tuple[list[UnitEstimate], li
             outcomes.append((rows, model.fit(rows)))
         except Unfit as reason:
             outcomes.append(
-                (rows, UnitEstimate(np.empty(0), np.empty(0), 0, {}, np.nan, (f"not fitted: {reason}",)))
+                (rows, UnitEstimate(np.empty(0), np.empty((0, 0)), 0, {}, np.nan, (f"not fitted: {reason}",)))
             )
 
     fits, reasons = [], []
     for rows, fit in outcomes:
-        rest = np.full(len(model.terms) - len(fit.coef), np.nan)
-        fit = replace(fit, coef=np.append(fit.coef, rest), se=np.append(fit.se, rest))
+        if (lacking := len(model.terms) - len(fit.coef)) > 0:
+            fit = fit.placed(np.append(np.arange(len(fit.coef)), np.full(lacking, -1)))
         missing = [term for term, value in zip(model.terms, fit.coef, strict=True) if np.isnan(value)]
         if missing and fit.nobs:
             fit = fit.remark(f"no estimate of {listing(missing, 4)}{_cause(missing, design, rows, fit.nobs)}")
@@ -156,7 +156,7 @@ def _cause(missing: list[str], design: Design, rows: slice, used: int) -> str:
         return ", because a category of the outcome or of a predictor does not occur"
     constant = [n for n, spread in zip(design.fixed.names, np.ptp(x, axis=0), strict=True) if not spread]
     if constant := [name for name in constant if name != "Intercept"]:
-        return f", because {listing(constant, 4)} does not vary"
+        return f", because {listing(constant, 4)} {'do' if constant[1:] else 'does'} not vary"
     return "" if used < len(x) else ", because the base category does not occur or the terms are collinear"
 
 

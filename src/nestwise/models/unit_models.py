@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -94,14 +95,17 @@ def from_function(
         if getattr(result, "df_resid", 1) < 1:
             raise Unfit(f"too few rows ({len(part)})")
         names = [str(name) for name in result.params.index]
-        kept = names if identified.all() else np.array(design.fixed.names)[identified]
+        kept = names if identified.all() else list(compress(design.fixed.names, identified))
         terms.extend(name for name in names if name in kept and name not in terms)
-        coef, se = (
-            pd.Series(np.asarray(values, float), names).where(np.isin(names, kept)).reindex(terms).to_numpy()
-            for values in (result.params, result.bse)
-        )
+        cov = np.full((len(names),) * 2, np.nan)
+        if hasattr(result, "cov_params"):
+            cov[:] = pd.DataFrame(result.cov_params()).iloc[: len(names), : len(names)]
+        np.fill_diagonal(cov, np.asarray(result.bse, float)[: len(names)] ** 2)
         values = {stat: _statistic(result, stat) for stat in stats}
-        return UnitEstimate(coef, se, int(getattr(result, "nobs", len(part))), values)
+        unit = UnitEstimate(
+            result.params.to_numpy(float), cov, int(getattr(result, "nobs", len(part))), values
+        )
+        return unit.placed(np.array([names.index(t) if t in names and t in kept else -1 for t in terms], int))
 
     return UnitModel(terms, fit)
 

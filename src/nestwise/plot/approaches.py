@@ -1,6 +1,7 @@
 """Ways to estimate a cross-level interaction, side by side: on one data set, and in a simulation."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -45,7 +46,7 @@ def method_grid(table: pd.DataFrame, label: str, target: float, rates: bool = Fa
     size = WIDTH, 0.9 + 2.25 * len(tails)
     fig, grid = plt.subplots(len(tails), len(counts), figsize=size, sharex=True, sharey=True, squeeze=False)
     shifts = np.linspace(-0.17, 0.17, len(shares)) if len(shares) > 1 else [0.0]
-    looks = [
+    looks: list[dict[str, Any]] = [
         {"marker": "osD^v"[i % 5], "markerfacecolor": None if i % 2 == 0 else "white"}
         for i in range(len(shares))
     ]

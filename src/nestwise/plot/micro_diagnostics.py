@@ -1,6 +1,7 @@
 """Diagnostics of a linear first step, row by row: curvature and influence inside each unit."""
 
 import math
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -104,8 +105,8 @@ def microcpr(
         draw_lowess(ax, x[j], y[j], bandwidth, {"linewidth": 1.2} if lowess is True else lowess)
         ax.set(**scales)
         values = ", ".join(map(short, shown.iloc[j]))
-        parting = "\n" if len(name + values) * ncols * size > 850 else " "
-        ax.set_title(plain(f"{name}{parting}({values})"), size=size, pad=2, y=1)
+        title = textwrap.fill(f"{name} ({values})", max(int(720 / (ncols * size)), 8))
+        ax.set_title(plain(title), size=size, pad=2, y=1)
         ax.tick_params(labelsize=size - 1, length=2, pad=1.5)
         ax.xaxis.set_major_locator(MaxNLocator(3))
         ax.yaxis.set_major_locator(MaxNLocator(3))

@@ -57,7 +57,8 @@ def scorecard(
         "tails": f"excess kurtosis {second.estimates.kurt():.1f}",
     }
     for key, value in example.items():
-        card.unchecked(*claims.loc[key], value, note)
+        exhibit, claim, printed = claims.loc[key]
+        card.unchecked(exhibit, claim, printed, value, note)
     _judge_advice(card, claims, main, correlated)
     return card
 
@@ -74,7 +75,8 @@ def _judge_advice(card: Scorecard, claims: pd.DataFrame, main: Evidence, correla
         predicate = (
             f"{what} lies more than three Monte Carlo errors {'below' if sign > 0 else 'above'} {bound:g}."
         )
-        card.claim(*claims.loc[key], found.value, holds, predicate=predicate, mcse=found.mcse, why=why)
+        exhibit, claim, printed = claims.loc[key]
+        card.claim(exhibit, claim, printed, found.value, holds, predicate=predicate, mcse=found.mcse, why=why)
 
     def above(key: str, found: Finding, bound: float, what: str) -> None:
         below(key, found, bound, what, sign=-1)
