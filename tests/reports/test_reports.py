@@ -13,8 +13,11 @@ from IPython.display import HTML, Markdown
 from numpy.testing import assert_allclose
 
 import nestwise as nw
+from nestwise.data.design import build_design
+from nestwise.data.formula import parse
 from nestwise.publish.exports import to_latex, to_markdown
 from nestwise.publish.markdown import MATH, parser
+from nestwise.reports.design import order_notes
 from nestwise.reports.inputs import contextual_inputs, multilevel_inputs, twostep_inputs
 from nestwise.reports.readings import contextual_reading
 from nestwise.reports.rivals import contextual_rivals, multilevel_rivals
@@ -135,7 +138,18 @@ def test_the_reading_states_the_fit(file):
     within, between, effect = contextual_reading(rivals)[:3]
     assert f"{rivals.fits['manifest'].params['home_ses[L1]']:#.3g} in 'score'" in within
     assert f"{rivals.fits['manifest'].params['home_ses[L2]']:#.3g} in 'score'" in between
-    assert effect.startswith("These data show no clear contextual effect")  # none was simulated
+    difference = rivals.fit.contextual_effects().iloc[0]
+    assert f"by {difference['estimate']:#.3g} " in effect
+    assert effect.startswith("There is a contextual effect") == (difference["p_value"] < 0.05)
+
+
+def test_groups_that_look_reversed_are_pointed_out(case):
+    data, formula = case("three_level"), parse("y ~ x")
+    right, reverse = (
+        build_design(formula, data, [["school"], ["room_in_school"]][::step]) for step in (1, -1)
+    )
+    assert not order_notes(right)
+    assert "If 'school' is the outer one" in order_notes(reverse)[0]
 
 
 def test_a_main_effect_is_qualified_by_its_interaction():
@@ -177,7 +191,8 @@ def test_macro_variables_come_from_either_file(file, pupils, tmp_path):
         ("score ~ home_sez", ["school"], {}, "Did you mean 'Home SES'"),
         ("score ~ 1 + (1 | school)", ["kind"], {}, "leave -p groups out"),
         ("score ~ 1", ["school"], {"misssing": []}, "Did you mean 'missing'"),
-        ("score ~ name", ["school"], {"numbers": ["name"]}, "-p read"),
+        ("score ~ name", ["school"], {"numbers": ["name"]}, """-p read '{"missing": ."pupil-0".}'"""),
+        ("score ~ 1", ["school"], {"text": 3, "missing": None}, "by its name"),
     ],
 )
 def test_a_mistake_names_its_remedy(file, formula, groups, read, message):

@@ -10,7 +10,7 @@ import pandas as pd
 from nestwise.errors import DataError
 
 TEXT = "string[pyarrow]"
-MISSING = ["", ".", "NA", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NULL"]
+MISSING = [".", "NA", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NULL"]
 MISSING += [f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"]  # as Stata exports them
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -28,10 +28,16 @@ _DECORATED = rf"[(<>~$€£]* ?{_ANY_NUMBER} ?[)%$€£-]*"  # meant as a number
 
 @dataclass(frozen=True)
 class Cells:
-    """A column's text by row number, and the rows that the file itself stores as numbers."""
+    """A column's `filled` cells by row number, and the rows that the file itself stores as numbers."""
 
     text: pd.Series
     stored_numbers: pd.Index = field(default_factory=lambda: pd.Index([], dtype="int64"))
+
+
+def filled(text: pd.Series) -> pd.Series:
+    """Return the cells that have something in them, without the spaces around it."""
+    text = text.str.replace("[\xa0\u202f]", " ", regex=True).str.strip()
+    return text[text.fillna("") != ""]
 
 
 def is_number(cell: str) -> bool:
@@ -55,9 +61,9 @@ class Column:
     def __init__(self, name: str, cells: Cells, missing: Collection[object], kind: str | None) -> None:
         self.name, self.kind = name, kind
         self.codes = [float(str(code)) for code in missing if re.fullmatch(r"-?\d+(\.\d+)?", str(code))]
-        text = cells.text.str.replace("[\xa0\u202f]", " ", regex=True).str.strip()
-        absent = text.isin([*([""] if kind == "text" else MISSING), *map(str, missing)]) | text.isna()
-        self.text = text[~absent]
+        text = cells.text
+        absent = text.isin([*([] if kind == "text" else MISSING), *map(str, missing)])
+        self.text = text[~absent] if absent.any() else text
         if (
             kind is None
             and "NA" not in missing
@@ -117,8 +123,10 @@ class Column:
             self.text[~self.fits[mark]],
             f"does not have the decimal mark {mark!r} of the other numbers. Correct it.",
         )
-        plain = self.text.str.replace(f"[{_OTHER_MARK[mark]} '’+]", "", regex=True)
-        plain = plain.str.replace(",", ".").str.replace("−", "-").mask(self.stored, self.text)
+        plain = self.text
+        if plain.str.contains("[^-.0-9e]" if mark == "." else "[^-0-9e]").any():
+            plain = plain.str.replace(f"[{_OTHER_MARK[mark]} '’+]", "", regex=True)
+            plain = plain.str.replace(",", ".").str.replace("−", "-").mask(self.stored, self.text)
         numbers = plain.astype("float64[pyarrow]").astype(float)
         return numbers[~numbers.isin(self.codes)]
 

@@ -38,7 +38,8 @@ def find_column(data: pd.DataFrame, name: str) -> pd.Series:
         )
     if not isinstance(name, str):
         raise DataError(f"Give a column by its name, not as {type(name).__name__}.")
-    matches = [c for c in data.columns if c == name] or [c for c in data.columns if _key(c) == _key(name)]
+    labels = data.columns.tolist()
+    matches = [c for c in labels if c == name] or [c for c in labels if _key(c) == _key(name)]
     if len(matches) > 1:
         raise DataError(f"Several columns could be {name!r}: {listing(matches)}. Rename or drop the others.")
     if not matches:
@@ -59,7 +60,7 @@ def complete_rows(
 
     Returns those rows, numbered from 0, their positions in the data, and what was dropped.
     """
-    faults = {f"{name!r} is missing": column.isna().to_numpy() for name, column in columns.items()}
+    faults = {f"{name!r} is missing": np.asarray(pd.isna(column.array)) for name, column in columns.items()}
     if weights is not None:
         faults[f"the weight {weights!r} is zero"] = numbers(columns[weights], weights) == 0
     faults = {reason: rows for reason, rows in faults.items() if rows.any()}

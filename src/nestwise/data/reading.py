@@ -16,8 +16,8 @@ import pyreadstat
 
 from nestwise import limits
 from nestwise.data import sheets
-from nestwise.data.cells import TEXT, Cells, Column, refuse_cell
-from nestwise.data.columns import find_column, names_of
+from nestwise.data.cells import TEXT, Cells, Column, filled, refuse_cell
+from nestwise.data.columns import find_column
 from nestwise.data.labels import apply_labels
 from nestwise.errors import DataError, NestwiseWarning, choose, listing, suggestion
 
@@ -106,8 +106,10 @@ def read_table(
     file = _existing(path)
     suffix = file.suffix.lower()
     choose("decimal", decimal, [None, ".", ","])
-    if separator is not None and len(separator) != 1:
-        raise DataError(f"separator must be one character, not {separator!r}.")
+    if separator is not None and not (isinstance(separator, str) and len(separator.encode()) == 1):
+        raise DataError(f"separator must be one ASCII character, not {separator!r}.")
+    if not isinstance(encoding, str | None):
+        raise DataError(f"encoding must be a name such as 'cp1251', not {encoding!r}.")
     if not all(isinstance(row, int) for row in [*_listed(skip_rows), header_row or 0]):
         raise DataError("header_row and skip_rows take row numbers, counted from 1.")
     skipped = set(_listed(skip_rows))
@@ -157,7 +159,7 @@ def _existing(path: str | PathLike[str]) -> Path:
 
 
 def _listed(values: Any) -> list[Any]:
-    return [values] if isinstance(values, str | int | float) else list(values)
+    return [] if values is None else list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def _resolve(names: list[str], columns: Any, missing: Any, text: Any, numbers: Any, decimal: Any) -> _Choices:
@@ -166,27 +168,26 @@ def _resolve(names: list[str], columns: Any, missing: Any, text: Any, numbers: A
     def own(name: str) -> str:
         return str(find_column(header, name).name)
 
-    wanted = names if columns is None else list(dict.fromkeys(map(own, names_of(columns))))
+    wanted = names if columns is None else list(dict.fromkeys(map(own, _listed(columns))))
     codes: dict[str, list[Any]]
     if isinstance(missing, Mapping):
         codes = {name: [] for name in names} | {own(name): _listed(v) for name, v in missing.items()}
     else:
         codes = dict.fromkeys(names, _listed(missing))
-    kinds = {own(name): "text" for name in names_of(text)} | {
-        own(name): "numbers" for name in names_of(numbers)
+    kinds = {own(name): "text" for name in _listed(text)} | {
+        own(name): "numbers" for name in _listed(numbers)
     }
     return _Choices(wanted, codes, kinds, decimal)
 
 
 def _named_cells(sheet: sheets.Sheet, skipped: set[int]) -> tuple[dict[str, Cells], list[str]]:
-    """Name the columns, and keep the cells that have something in them."""
+    """Name the columns, and leave out the skipped rows and the columns with neither name nor cell."""
     cells: dict[str, Cells] = {}
     notes = list(sheet.notes)
     if sheet.header_row > 1:
         notes.append(f"the rows above the header in row {sheet.header_row} were not read.")
     for position, (written, column) in enumerate(zip(sheet.names, sheet.columns, strict=True), 1):
-        text = column.text.str.strip()
-        text = text[(text != "") & ~text.index.isin(skipped)]
+        text = column.text.drop(list(skipped), errors="ignore") if skipped else column.text
         name = " ".join(written.split())
         if name in cells:
             raise DataError(f"two columns of row {sheet.header_row} are named {name!r}. Rename one of them.")
@@ -257,7 +258,7 @@ def _from_stored(
             )
             cautions += more
         elif pd.api.types.infer_dtype(column) == "string":
-            cells[name] = Cells(column.dropna().astype(TEXT))
+            cells[name] = Cells(filled(column.astype(TEXT)))
         else:
             values[name] = column.mask(column.isin(missing)) if missing else column
     values |= _convert(cells, choices, semicolons=False)

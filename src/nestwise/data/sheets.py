@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import clevercsv
-import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +19,7 @@ import pyarrow.csv
 from bs4 import UnicodeDammit
 
 from nestwise import limits
-from nestwise.data.cells import TEXT, Cells, is_number, refuse_cell
+from nestwise.data.cells import TEXT, Cells, filled, is_number, refuse_cell
 from nestwise.errors import DataError, choose, listing
 
 TOP_ROWS = 60  # the header is looked for in these
@@ -67,10 +66,12 @@ def read_text(
         ragged.append(row)
         return "error"
 
+    content, quoted = f"{text}\n".encode(), '"' in text
+    del text  # a large file is held once, not twice
     keys = [str(position) for position in range(len(names))]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(text.encode() + b"\n"),
+            pa.BufferReader(content),
             # Rows have numbers only when one thread reads them.
             pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=2**24),
             pyarrow.csv.ParseOptions(
@@ -90,9 +91,12 @@ def read_text(
             f"{header_row} has {len(names)}. Look for a stray quote or {separator!r}, "
             f"or leave the row out with skip_rows=[{row.number}]."
         ) from None
-    rows = np.delete(np.arange(1, len(table) + len(passed_over) + 1), np.array(passed_over, dtype=int) - 1)
-    columns = [pd.Series(column, index=rows, dtype=TEXT).loc[header_row + 1 :] for column in table.columns]
-    if '"' in text:
+    del content
+    rows = pd.RangeIndex(1, len(table) + len(passed_over) + 1).drop(passed_over)
+    columns = [
+        filled(pd.Series(each, index=rows, dtype=TEXT).loc[header_row + 1 :]) for each in table.columns
+    ]
+    if quoted:
         _check_quotes(names, columns, separator)
     return Sheet(names, [Cells(column) for column in columns], header_row, separator, tuple(notes))
 
@@ -152,10 +156,10 @@ def _header_row(top: Sequence[Sequence[str]], given: int | None) -> int:
         if not 1 <= given <= len(top):
             raise DataError(f"header_row counts from 1 and must be a row of the file, not {given}.")
         return given
-    filled = [_filled(row) for row in top]
-    if not any(filled):
+    counts = [_count(row) for row in top]
+    if not any(counts):
         raise DataError("the file is empty.")
-    wide = [i for i, count in enumerate(filled) if 2 * count > max(filled)]
+    wide = [i for i, count in enumerate(counts) if 2 * count > max(counts)]
     start = next((i for i in wide if any(map(is_number, top[i]))), len(top))
     above = [i for i in wide if i < start]
     if not above:
@@ -164,15 +168,15 @@ def _header_row(top: Sequence[Sequence[str]], given: int | None) -> int:
             "columns. Add a row of names, or say which row has them with header_row=."
         )
     # The first column may have no name: pandas and R write their row labels so.
-    return max(above, key=lambda i: _filled(top[i][1:])) + 1
+    return max(above, key=lambda i: _count(top[i][1:])) + 1
 
 
 def _data_sheet(tops: dict[str, list[list[str]]]) -> str:
     """Return the one sheet that holds a table of numbers; the others are taken for notes."""
-    used = [name for name, top in tops.items() if any(map(_filled, top))]
+    used = [name for name, top in tops.items() if any(map(_count, top))]
     if len(used) <= 1:
         return (used or list(tops))[0]
-    tables = [name for name in used if sum(_filled(r) > 1 and any(map(is_number, r)) for r in tops[name]) > 1]
+    tables = [name for name in used if sum(_count(r) > 1 and any(map(is_number, r)) for r in tops[name]) > 1]
     if len(tables) != 1:
         names = tables or used
         raise DataError(
@@ -181,7 +185,7 @@ def _data_sheet(tops: dict[str, list[list[str]]]) -> str:
     return tables[0]
 
 
-def _filled(row: Iterable[str]) -> int:
+def _count(row: Iterable[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
@@ -194,4 +198,6 @@ def _text(value: Any) -> str:
 def _cells(values: dict[int, Any]) -> Cells:
     rows = pd.Index(list(values), dtype="int64")
     text = pd.Series([_text(value) for value in values.values()], index=rows, dtype=TEXT)
-    return Cells(text, stored_numbers=rows[[type(value) in (int, float) for value in values.values()]])
+    return Cells(
+        filled(text), stored_numbers=rows[[type(value) in (int, float) for value in values.values()]]
+    )

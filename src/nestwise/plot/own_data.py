@@ -132,7 +132,7 @@ def bias_and_coverage(table: pd.DataFrame) -> Figure:
     left.set(xlabel="Bias, in SDs of the estimate", xlim=(-reach, reach), ylim=(len(terms) - 0.5, -0.5))
     left.set_yticks(range(len(terms)), map(_label, terms))
     right.axvspan(0.91, 0.98, color=BAND, linewidth=0, zorder=0)
-    right.set(xlabel="Coverage of 95% intervals", xlim=(min(0.8, right.get_xlim()[0]), 1))
+    right.set(xlabel="Coverage of 95% intervals", xlim=(min(0.8, right.get_xlim()[0]), 1.008))
     right.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     right.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     for ax, target in ((left, 0), (right, 0.95)):

@@ -28,6 +28,20 @@ def design_table(design: Design, binary: bool = False) -> pd.DataFrame:
     return pd.DataFrame(table, index=pd.Index([level.name for level in design.levels], name="Level"))
 
 
+def order_notes(design: Design) -> list[str]:
+    """Warn if two groupings look reversed. Labels that restart in each group fit in either order."""
+    if len(design.levels) != 2 or len(keys := design.levels[1].keys) != 2:
+        return []
+    (outer, above), (inner, below) = ((name, values.nunique()) for name, values in keys.items())
+    if not above < below < len(design.levels[1]):
+        return []
+    return [
+        f"Check the order of the groups. {inner!r} is taken to lie inside {outer!r}, but it has more labels "
+        f"({below:,} against {above:,}), and the same label occurs in several groups of {outer!r}. "
+        f"If {inner!r} is the outer one, name it first."
+    ]
+
+
 def _empty_icc(design: Design, binary: bool) -> np.ndarray:
     groups = {f"g{depth}": level.codes for depth, level in enumerate(design.levels)}
     formula = f"y ~ 1 + (1 | {'/'.join(groups)})"

@@ -1,7 +1,10 @@
 """From a report's parameters to its data, formula and groups."""
 
+import ast
 import inspect
+import json
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -135,9 +138,17 @@ def _read(path: str, columns: list[str] | None, options: dict[str, Any], paramet
     try:
         return read_table(path, columns=columns, **options)
     except DataError as error:
-        if not re.search(rf"\b({'|'.join(_READ_OPTIONS)})=", str(error)):
-            raise
-        example = '{"missing": ["absent"], "skip_rows": [2]}'
-        raise DataError(
-            f"{error} A report takes such options as JSON, as in -p {parameter} '{example}'."
-        ) from None
+        raise DataError(f"{error}{_as_parameter(str(error), parameter)}") from None
+
+
+def _as_parameter(message: str, parameter: str) -> str:
+    """Show how a report is given the first option of `read_table` that a message suggests."""
+    found = re.search(rf"\b({'|'.join(_READ_OPTIONS)})=(\[.*?\]|'.*?')?", message)
+    if not found:
+        return ""
+    try:
+        value = json.dumps(ast.literal_eval(found[2] or ""), ensure_ascii=False)
+    except (SyntaxError, ValueError):
+        value = "..."
+    option = shlex.quote(f'{{"{found[1]}": {value}}}')
+    return f" A report takes such an option as JSON: -p {parameter} {option}"

@@ -12,7 +12,7 @@ from nestwise.models.glmm_fit import LogisticMixedFit
 from nestwise.models.lmm_fit import LinearMixedFit
 from nestwise.models.results import Fit
 from nestwise.reports.rivals import Rivals
-from nestwise.reports.wording import coefficients, figure, interval
+from nestwise.reports.wording import caveat, coefficients, figure, interval
 
 
 def contextual_reading(rivals: Rivals[ContextualFit]) -> list[str]:
@@ -30,6 +30,7 @@ def contextual_reading(rivals: Rivals[ContextualFit]) -> list[str]:
         *(f"groups of {name!r}" for name in outer),
     ]
     between[1] += "".join(f" in the same {name!r}" for name in outer)
+    further = [term for term in fit.design.fixed.names[1:] if term not in fit.split]
     sentences = []
     for name in fit.split:
         for level, units in enumerate(between, 1):
@@ -40,7 +41,7 @@ def contextual_reading(rivals: Rivals[ContextualFit]) -> list[str]:
                 f"Between {units}, {name!r} has no variance of its own, and so no slope."
                 if np.isnan(row["estimate"])
                 else f"Between {units}, one unit more of {name!r} goes with a difference of "
-                f"{figure(row['estimate'])} in {outcome} {interval(row)}."
+                f"{figure(row['estimate'])} in {outcome} {interval(row)}.{caveat(name, further)}"
             )
         for level, group in enumerate([inner, *outer], 2):
             label = f"{name}[L{level}] - {name}[L{level - 1}]"
@@ -50,7 +51,6 @@ def contextual_reading(rivals: Rivals[ContextualFit]) -> list[str]:
                     f"{verdict} contextual effect of {name!r} at the level of {group!r}: its slope there "
                     f"differs from the one below by {figure(row['estimate'])} {interval(row)}."
                 )
-    further = [term for term in fit.design.fixed.names[1:] if term not in fit.split]
     return sentences + coefficients(fit, fit.design, further, outcome) + _manifest_gap(rivals)
 
 
@@ -76,13 +76,13 @@ def multilevel_reading(rivals: Rivals[Fit], design: pd.DataFrame) -> list[str]:
     assert isinstance(fit, LinearMixedFit | LogisticMixedFit)
     outcome, binary = repr(fit.design.formula.outcome.strip("`")), isinstance(fit, LogisticMixedFit)
     scale = " on the latent scale" if binary else ""
+    terms = [term for term in fit.params.index if term != "Intercept"]
     sentences = [
-        f"Of the variance of {outcome}{scale}, {share:.0%} lies between the groups of {level!r}. Of what the "
-        f"predictors leave unexplained, {fit.icc[level]:.0%} does."
+        f"Of the variance of {outcome}{scale}, {share:.0%} lies between the groups of {level!r}."
+        + (f" Of what the predictors leave unexplained, {fit.icc[level]:.0%} does." if terms else "")
         for level, share in design["ICC"].dropna().items()
     ]
-    terms = [term for term in fit.params.index if term != "Intercept"]
-    event = f"{outcome} = {fit.event!r} within a group" if isinstance(fit, LogisticMixedFit) else outcome
+    event = f"{outcome} = {fit.event!r}" if isinstance(fit, LogisticMixedFit) else outcome
     sentences += coefficients(fit, fit.design, terms, event, odds=binary)
     for level, cov in fit.cov_re.items():
         for term in (term for term in terms if term in cov and cov.loc[term, term] > 0):

@@ -80,6 +80,11 @@ def multilevel_rivals(inputs: Inputs, family: str, weights: str, cov_type: str) 
         fit = lmm(inputs.formula, inputs.data, cov_type=cov_type or None, weights=weights or None)
     elif weights:
         raise UsageError("A logistic model takes no weights. Leave them out, or pass -p family gaussian.")
+    elif len({term.groups for term in parsed.random}) > 1:
+        raise UsageError(
+            f"{parsed.outcome!r} has two values, and a logistic model takes one grouping. Name one, or pass "
+            "-p family gaussian for a linear model of the probability."
+        )
     else:
         fit = glmm(inputs.formula, inputs.data, cov_type=cov_type or "model")
     rows = fit.design.frame.assign(**{"the cluster": fit.design.levels[0].codes})

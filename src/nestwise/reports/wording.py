@@ -41,20 +41,22 @@ def coefficients(
                 f"The {'odds ratio' if odds else 'coefficient'} of {term!r} is {value} {bounds}."
             )
             continue
-        change = (
-            f"the odds of {outcome} multiplied by {value}"
-            if odds
-            else f"a difference of {value} in {outcome}"
-        )
+        change = f"{value} times the odds of {outcome}" if odds else f"a difference of {value} in {outcome}"
         others = [other for other in fit.params.index if _subject(other, design)[1] != name]
-        shared = [other for other in others if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", other)]
-        caveat = (
-            f" It also enters {shared[0]!r}, so this holds only where that term is zero." if shared else ""
-        )
-        sentences.append(f"{subject} goes with {change} {bounds}.{caveat}")
+        sentences.append(f"{subject} goes with {change} {bounds}.{caveat(name, others)}")
     if len(terms) > MOST_TERMS:
         sentences.append(f"The tables have the other {len(terms) - MOST_TERMS} coefficients.")
     return sentences
+
+
+def caveat(name: str, others: Sequence[str]) -> str:
+    """Qualify the main effect of the column `name`, if one of the `others` terms is computed from it too."""
+    for other in others:
+        if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", other):
+            if ":" in other:
+                return f" As it also enters {other!r}, this holds where the rest is 0 or at its base."
+            return f" As it also enters {other!r}, this is only a part of its effect."
+    return ""
 
 
 def _subject(term: str, design: Design) -> tuple[str, str]:
