@@ -118,7 +118,7 @@ def test_zero_residual_variance_is_flagged_at_any_scale(case, scale):
     with pytest.warns(nw.BoundaryWarning, match="residual variance"):
         fit = nw.contextual("y ~ z", data.assign(y=data["y"] * scale), "g", covariate="manifest")
     assert_allclose(fit.params / scale, [4.987373, 2.013650], atol=1e-6)
-    assert fit.singular and fit.converged and fit.varcomp.loc["g", "estimate"] == 0
+    assert fit.singular and fit.converged and fit.varcomp.loc["var(Intercept | g)", "estimate"] == 0
 
 
 def test_dropped_rows_and_singletons_are_counted():

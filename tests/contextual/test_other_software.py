@@ -23,7 +23,8 @@ DATA = pd.read_csv(Path(__file__).parents[1] / "oracles" / "contextual.csv")
 def test_fit_matches(oracle, name, formula, groups, split, cov_type):
     theirs = oracle("contextual")[name]
     fit = nw.contextual(formula, DATA, groups, covariate=name.split("_")[1], split=split, cov_type=cov_type)
-    ours = pd.concat([fit.tidy(), fit.varcomp])
+    residuals = {"var(Residual)": "Residual"} | {f"var(Intercept | {group})": group for group in groups}
+    ours = pd.concat([fit.tidy(), fit.varcomp.rename(residuals)])
     estimates = theirs["estimate"] | theirs.get("variances", {})
     # The others stop their optimisers sooner, and lavaan and OpenMx differentiate numerically.
     assert fit.llf == pytest.approx(theirs["llf"], abs=1e-3)

@@ -147,7 +147,10 @@ def _check_clusters(sample: Sample, m: int, name: str, cov_type: str) -> None:
 
 def _varcomp(estimate: ContextualEstimate, design: Design, split: list[str]) -> pd.DataFrame:
     levels = list(enumerate(level_names(design)))[::-1]
-    rows = {name: (estimate.residual[k], estimate.residual_se[k]) for k, name in levels}
+    rows = {
+        f"var(Intercept | {name})" if k else "var(Residual)": (estimate.residual[k], estimate.residual_se[k])
+        for k, name in levels
+    }
     for i in range(estimate.predictors.shape[1]):
         for j in range(i + 1):
             for k, _ in levels:
