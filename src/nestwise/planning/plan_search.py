@@ -154,7 +154,7 @@ class Search:
 
     def _binding(self, design: int) -> np.ndarray:
         """Tell for each target whether a design that misses it alone beats `design`."""
-        short, loss = self._shortfall().any(axis=1), self._loss()
+        short, loss = self._shortfall().max(axis=1) > 0, self._loss()
         alone = [short[:, measure] & (short.sum(axis=1) == 1) for measure in range(3)]
         best = np.array([loss.min(where=allowed, initial=np.inf) for allowed in alone])
         return (best < loss[design] - 0.01) & self.required

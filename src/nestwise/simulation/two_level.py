@@ -134,4 +134,4 @@ class TwoLevel:
 
 
 def _halves(position: Integers) -> Floats:
-    return 0.5 - position % 2
+    return np.where(position % 2, -0.5, 0.5)
