@@ -1,6 +1,11 @@
 format: jb-book
-root: book/reference/commands
+root: notebooks/start
 parts:
+  - caption: Start here
+    chapters:
+      - file: book/which-method
+      - file: notebooks/scorecard
+      - file: book/teaching
   - caption: Foundations
     chapters:
       - file: notebooks/clustering
@@ -9,17 +14,34 @@ parts:
       - file: notebooks/noisy-means
       - file: notebooks/logistic
       - file: notebooks/simulation-studies
+  - caption: The three studies
+    chapters:
+      - file: notebooks/contextual
+      - file: notebooks/contextual-beyond
+      - file: notebooks/contextual-explorer
+      - file: notebooks/sparse
+      - file: notebooks/sparse-beyond
+      - file: notebooks/sparse-explorer
+      - file: notebooks/twostep
+      - file: notebooks/twostep-beyond
   - caption: Your own data and design
     chapters:
       - file: notebooks/my-contextual
       - file: notebooks/my-multilevel
       - file: notebooks/my-twostep
+      - file: notebooks/plan
   - caption: Reference
     chapters:
+      - file: book/reference/commands
       - file: book/reference/api
+      - file: book/reference/contextual
+      - file: book/reference/glmm
+      - file: book/reference/twostep
       - file: book/reference/files
       - file: book/reference/check
+      - file: book/reference/plan
       - file: book/reference/simulation
       - file: book/reference/data-sources
       - file: book/reference/glossary
+      - file: book/reference/architecture
       - file: book/reference/bibliography
