@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import nestwise as nw
+from nestwise.errors import BoundaryWarning
 
 SLOPES = "y ~ x + z + (1 + x | school) + (1 + v || room)"
 
@@ -115,6 +116,13 @@ def test_unscaled_whole_weights_repeat_rows(pupils):
     assert weighted.llf == pytest.approx(repeated.llf, abs=1e-8)  # the same likelihood
     assert_allclose(weighted.varcomp, repeated.varcomp, rtol=1e-4)  # Hessians by differences
     assert_allclose(weighted.tidy(), repeated.tidy(), rtol=1e-4, atol=1e-8)
+
+
+def test_unscaled_weights_may_sum_to_one(pupils):
+    data = pupils.assign(weight=pupils["weight"] / pupils["weight"].sum())
+    with pytest.warns(BoundaryWarning):  # the groups then count for so little that their variance is zero
+        fit = nw.lmm("y ~ x + (1 | school)", data, cov_type="robust", weights="weight", scale_weights=False)
+    assert_allclose(fit.params[::-1], np.polyfit(data["x"], data["y"], 1, w=data["weight"] ** 0.5), rtol=1e-9)
 
 
 def test_copies_of_the_data_divide_the_sandwich_by_their_number(pupils):

@@ -68,12 +68,14 @@ def check_rank(matrix: Matrix) -> None:
     if rows <= columns:
         raise DataError(f"{rows:,} complete rows are too few to estimate {columns} coefficients.")
     with np.errstate(all="ignore"):
-        products = matrix.values.T @ matrix.values
-        cosines = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
+        squares = matrix.values.T @ matrix.values
+        cosines = squares / np.sqrt(np.outer(squares.diagonal(), squares.diagonal()))
     if np.isfinite(cosines).all() and (np.linalg.eigvalsh(cosines) > 1e-8).all():
         return  # far from dependent, so there is no need for the slower and more exact factorisation
     chunks = np.array_split(matrix.values, 1 + rows // 2**15)
-    triangle = np.linalg.qr(np.vstack([np.linalg.qr(chunk, mode="r") for chunk in chunks]), mode="r")
+    triangle = np.asarray(
+        np.linalg.qr(np.vstack([np.linalg.qr(part, mode="r") for part in chunks]), mode="r")
+    )
     lengths = np.linalg.norm(triangle, axis=0)
     for j in np.flatnonzero(np.abs(np.diag(triangle)) <= 1e-11 * lengths)[:1]:
         shares = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j])) * lengths[:j]

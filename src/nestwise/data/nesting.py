@@ -60,7 +60,8 @@ def nest(frame: pd.DataFrame, groups: Sequence[Sequence[str]]) -> tuple[Integers
     """
     columns = {name: frame[name] for level in groups for name in level}
     key, size = np.zeros(len(frame), dtype=np.int64), 1
-    level_keys, seen = [], []
+    level_keys = []
+    seen: list[str] = []
     for level in groups:
         for name in (name for name in level if name not in seen):
             codes, count = _ranks(columns[name])

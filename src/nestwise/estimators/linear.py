@@ -6,7 +6,7 @@ at zero, and then the residual variance: tau00, tau01, tau11, sigma2.
 """
 
 from dataclasses import dataclass, fields
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -82,6 +82,7 @@ def fit(
     counts: Floats | None = None,
     outer: int = 0,
     clusters: Integers | None = None,
+    restarts: bool = True,
 ) -> LinearEstimate:
     """Fit one sample, or raise `NoEstimate`.
 
@@ -101,9 +102,12 @@ def fit(
     outer, clusters : int and (clusters + 1,)
         With three levels: how many of the first effects belong to the top level, and the first
         group of each of its clusters.
+    restarts
+        Whether to start again where there may be a second maximum. A study can save that time if
+        it has checked that its design has none.
     """
     choose("cov_type", cov_type, COV_TYPES)
-    p, model = x.shape[1], structure(blocks, x.shape[1], outer, reml)
+    p, model = x.shape[1], structure(blocks, x.shape[1], outer, reml, restarts)
     rows, triangle = standard_rows(x, z, y, model, starts, weights, counts, clusters)
     groups = compress(rows, model)
     if not estimable(groups, model, triangle):
@@ -160,6 +164,7 @@ def fit_many(
     counts: Floats | None = None,
     outer: int = 0,
     clusters: Integers | None = None,
+    restarts: bool = True,
 ) -> LinearEstimates:
     """Fit each of the samples in `y` (samples, rows) as `fit` does; a failure is a status.
 
@@ -178,7 +183,7 @@ def fit_many(
     """
     choose("cov_type", cov_type, COV_TYPES)
     size, p = len(y), x.shape[-1]
-    model = structure(blocks, p, outer, reml)
+    model = structure(blocks, p, outer, reml, restarts)
     roots, starts, counts, clusters = layout(y.shape[1], np.atleast_2d(starts), weights, counts, clusters)
     x, z = (plain(design if design.ndim == 3 else design[None]) for design in (x, z))
     roots, counts = np.atleast_2d(roots, counts)
@@ -188,13 +193,21 @@ def fit_many(
     shapes = [(), (p,), (p,), (p,), (len(model.pairs),), (len(model.pairs),)]
     out = LinearEstimates(np.zeros(size, np.int64), *(np.full((size, *shape), np.nan) for shape in shapes))
     if cov_type == "jackknife":
-        options: dict[str, Any] = {"reml": reml, "cov_type": cov_type, "outer": outer, "clusters": clusters}
+        one_fit = partial(
+            fit,
+            blocks=blocks,
+            reml=reml,
+            cov_type=cov_type,
+            outer=outer,
+            clusters=clusters,
+            restarts=restarts,
+        )
         for r in range(size):
-            own = [part[r % len(part)] for part in (x, z, y, starts, roots, counts)]
+            *arrays, own_roots, own_counts = (
+                part[r % len(part)] for part in (x, z, y, starts, roots, counts)
+            )
             try:
-                one = fit(
-                    own[0], own[1], own[2], own[3], blocks, weights=own[4] ** 2, counts=own[5], **options
-                )
+                one = one_fit(*arrays, weights=own_roots**2, counts=own_counts)
             except NoEstimate as failure:
                 out.status[r] = failure.status
                 continue

@@ -13,14 +13,18 @@ from nestwise.kernels.linear_groups import Model, Rows, compress, identified, st
 from nestwise.kernels.roots import free_pairs
 
 
-def structure(blocks: ArrayLike, p: int, outer: int = 0, reml: bool = False) -> Model:
+def structure(blocks: ArrayLike, p: int, outer: int = 0, reml: bool = False, restarts: bool = True) -> Model:
     """Describe a model with `p` coefficients."""
     given = np.asarray(blocks).tolist()
     labels = [given.index(label) for label in given]
     if not 0 <= outer < len(labels) or set(labels[:outer]) & set(labels[outer:]):
         raise ValueError("The innermost level needs an effect, and no block may span two levels.")
     return Model(
-        np.array(labels + [-1] * (p + 1)), free_pairs(np.array([*labels, -1])), int(outer), bool(reml)
+        np.array(labels + [-1] * (p + 1)),
+        free_pairs(np.array([*labels, -1])),
+        int(outer),
+        bool(reml),
+        bool(restarts),
     )
 
 

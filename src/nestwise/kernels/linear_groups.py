@@ -29,12 +29,15 @@ class Model(NamedTuple):
         The variance parameters, as entries of a (q + 1, q + 1) matrix. The residual variance is last.
     outer : int
         How many effects, the first ones, belong to the top level of three. With two levels, 0.
+    reml, restarts : bool
+        Whether the likelihood is restricted, and whether to look for a higher maximum than the first.
     """
 
     labels: Integers
     pairs: Integers
     outer: int
     reml: bool
+    restarts: bool
 
 
 class Rows(NamedTuple):
@@ -74,6 +77,8 @@ class Groups(NamedTuple):
         The number of those other rows, and of all rows; with weights, their sum.
     units : (k,)
         The number of clusters, groups or rows at each variance parameter's level.
+    imbalance : float
+        The size of the largest group or cluster over that of the smallest, whichever is more.
     """
 
     stack: Floats
@@ -84,6 +89,7 @@ class Groups(NamedTuple):
     spare: float
     nobs: float
     units: Floats
+    imbalance: float
 
 
 @kernel
@@ -199,7 +205,21 @@ def compress(rows: Rows, model: Model) -> Groups:
     for a in range(len(units)):
         effect = model.pairs[a, 0]
         units[a] = len(clusters) - 1 if effect < outer else filled if effect < q else nobs
-    return Groups(stack, real, firsts, bounds, within, spare if abs(spare) > 1e-9 else 0.0, nobs, units)
+    spare = spare if abs(spare) > 1e-9 else 0.0
+    return Groups(stack, real, firsts, bounds, within, spare, nobs, units, _imbalance(counts, clusters))
+
+
+@kernel
+def _imbalance(counts: Floats, clusters: Integers) -> float:
+    least, most, least_total, most_total = np.inf, 0.0, np.inf, 0.0
+    for k in range(len(clusters) - 1):
+        total = 0.0
+        for j in range(clusters[k], clusters[k + 1]):
+            if counts[j] > 0.0:
+                least, most, total = min(least, counts[j]), max(most, counts[j]), total + counts[j]
+        if total > 0.0:
+            least_total, most_total = min(least_total, total), max(most_total, total)
+    return max(most / least, most_total / least_total)
 
 
 @kernel
@@ -222,7 +242,9 @@ def identified(groups: Groups, model: Model) -> bool:
     last, slots, most = len(pairs) - 1, groups.stack.shape[3], groups.bounds.shape[1] - 1
     by_group, by_cluster = np.empty((q, q, slots)), np.empty((model.outer, q, most))
     traces = np.zeros((last + 1, last + 1))
-    traces[last, last] = groups.nobs
+    traces[last, last] = (
+        groups.nobs - groups.spare + abs(groups.spare)
+    )  # small weights can make spare negative
     for t in range(len(groups.stack)):
         cross(groups.stack[t], m, m, by_group)
         sum_runs(by_group, groups.bounds[t], by_cluster)
