@@ -5,10 +5,11 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import nestwise as nw
+from nestwise.estimators import linear
 from nestwise.plot.approaches import approach_intervals, method_grid
 from nestwise.studies.twostep import example, population, published
 from nestwise.studies.twostep.evidence import Evidence
-from nestwise.studies.twostep.study import correlated_study, twostep_study
+from nestwise.studies.twostep.study import _stacked, correlated_study, twostep_study
 from nestwise.studies.twostep.survey import INTERACTION, OUTLIER_INCOME, synthetic_survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::nestwise.errors.BoundaryWarning")
@@ -98,6 +99,14 @@ def test_each_method_of_the_study_equals_the_users_fit_of_the_same_sample():
         df = np.inf if name == "random effects" else fit["df"]
         ours = batch.estimate[1, 0], batch.se[1, 0], np.broadcast_to(batch.df, (2, 1))[1, 0]
         assert_allclose(ours, [fit["estimate"], fit["se"], df], rtol=1e-4 if "random" in name else 1e-9)
+
+
+def test_one_start_finds_the_mixed_models_maximum():
+    samples = population.generate(CONDITION, np.random.default_rng(2), 60)
+    x, y, starts = _stacked(samples)
+    searched = linear.fit_many(x, x[..., :3], y, starts, [0, 0, 0], counts=population.sizes(8))
+    once = twostep_study().methods["random effects"](CONDITION, samples)
+    assert_allclose(once.estimate[:, 0], searched.coef[:, -1], atol=1e-5)  # a thousandth of a standard error
 
 
 @pytest.mark.parametrize(("share", "tails"), [(0.1, "normal"), (0.8, "heavy")])

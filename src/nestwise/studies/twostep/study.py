@@ -98,10 +98,13 @@ def _fixed_effects(condition: Condition, samples: np.ndarray) -> Estimates:
 
 
 def _random_effects(condition: Condition, samples: np.ndarray, reml: bool) -> Estimates:
-    """By ML with z tests, as Stata's ``mixed`` does by default, or by REML with Satterthwaite's t tests."""
+    """By ML with z tests, as Stata's ``mixed`` does by default, or by REML with Satterthwaite's t tests.
+
+    With groups this large and x centred in each, further starts hardly ever help, and cost ten times more.
+    """
     x, y, starts = _stacked(samples)
     counts = population.sizes(condition["countries"])
-    fits = linear.fit_many(x, x[..., :Y], y, starts, [0, 0, 0], reml=reml, counts=counts)
+    fits = linear.fit_many(x, x[..., :Y], y, starts, [0, 0, 0], reml=reml, counts=counts, restarts=False)
     return Estimates(
         [TERM], fits.coef[:, -1:], fits.se[:, -1:], fits.status, fits.df[:, -1:] if reml else np.inf
     )
