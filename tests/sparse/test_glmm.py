@@ -37,10 +37,11 @@ def quietly(*args, **options):
         return nw.glmm(*args, **options)
 
 
-def draw(groups, size, spread, seed=0):
-    rng = np.random.default_rng(seed)
+def draw(groups, size, spread, stretch=1):
+    rng = np.random.default_rng(0)
     g = np.repeat(np.arange(groups), size)
     x, w = rng.normal(size=(2, len(g)))
+    x[::16] *= stretch
     u = (rng.normal(size=(groups, 3)) * spread)[g]
     y = 0.4 + 0.5 * x + u[:, 0] + u[:, 1] * x + u[:, 2] * w + rng.logistic(size=len(g)) > 0
     return pd.DataFrame({"y": y.astype(int), "x": x, "w": w, "g": g})
@@ -121,6 +122,15 @@ def test_other_shapes_are_maxima_of_the_brute_force_likelihood(data, formula):
     scaled = np.r_[np.ones(2), np.full(len(fit.varcomp), 1.05)]
     for nearby in (at * scaled, at / scaled, at + 0.02 * np.eye(len(at))[1]):
         assert brute_force(fit, nearby).sum() < best
+
+
+def test_a_gross_outlier_counts_in_full():
+    data = draw(1000, 10, [0.7, 0, 0]).eval("y = y * (x > -0.5)")
+    data.loc[0, ["x", "y"]] = 600, 0
+    fit, pooled = nw.glmm("y ~ x + (1 | g)", data), nw.pooled("y ~ x", data, "binomial")
+    assert 600 * pooled.params["x"] > 300  # past the clamp of the kernels' exponential
+    assert fit.llf == pytest.approx(brute_force(fit).sum(), abs=1e-3)
+    assert pooled.resid @ data.x == pytest.approx(0, abs=1e-6)  # the score
 
 
 @pytest.mark.parametrize(("groups", "rtol"), [(25, 1e-6), (100, 0.01)])  # exact up to 60 groups
@@ -217,6 +227,14 @@ def test_refusals_name_the_cause(case, formula, options, message):
     data["first"] = data.g == data.groupby("g").y.nunique().idxmax()
     with pytest.raises(nw.DataError, match=message):
         nw.glmm(formula, data, **options)
+
+
+def test_a_slope_on_extreme_values_gives_a_fit_that_states_its_precision():
+    data = draw(30, 8, [1, 0.8, 0], stretch=30)
+    with pytest.warns(nw.NestwiseWarning, match="did not quite settle"):
+        fit = nw.glmm("y ~ x + (1 + x || g)", data)
+    finer = nw.glmm("y ~ x + (1 + x || g)", data, n_quad=200)
+    assert (abs(fit.params - finer.params) < 0.2 * fit.bse).all()  # the bound that the fit applies
 
 
 def test_a_variance_without_limit_is_an_error_not_a_result():

@@ -96,7 +96,9 @@ def test_tables_and_figures_show_the_summarys_numbers(run):
         select(summary, m, **cell, group_size=10)["value"].item() for m in ("mean", "mean_se", "empirical_se")
     ]
     table, _ = tables.coefficients(summary, "binary")
-    assert table.loc[("unbalanced", 10, "pooled"), "γ01 (z)"] == "{:.3f} ({:.3f}; {:.3f})".format(*numbers)
+    assert table.loc[("unbalanced", 10, "pooled"), "γ01 (z)"] == "{:.3f} ({:.3f};\u00a0{:.3f})".format(
+        *numbers
+    )
     fig = by_group_size(select(summary, "se_bias", design="unbalanced"), "bias")
     assert_allclose(
         fig.axes[6].containers[1][0].get_ydata().astype(float), select(summary, "se_bias", **cell)["value"]
@@ -111,13 +113,8 @@ def test_every_published_claim_is_on_the_scorecard_once(run):
     mirrored = simulate(sparse_study(replace(PAPER, covariance=0.02), [2], designs=["covariance"]), 5)
     rows = scorecard(run, mirrored, PAPER, full_size=True).table()
     assert sorted(rows["claim"]) == sorted(claim for _, claim, _ in Claims(True).published.values())
-    verdicts = rows.set_index("claim")["verdict"]
-    assert (
-        verdicts["Percentage by which they are too small on average with five rows a group"] == "reproduced"
-    )
-    assert (
-        verdicts["Percentage of linear two-level fits that converge with balanced groups of two"] == "differs"
-    )
+    verdicts = rows.set_index("published")["verdict"]
+    assert (verdicts["15"], verdicts["86.7"]) == ("reproduced", "differs")
 
 
 def test_another_design_gets_no_verdict():

@@ -17,6 +17,7 @@ from nestwise.kernels.logistic_adaptation import WIDTH, add_movement, centre_poi
 from nestwise.kernels.logistic_link import REORDER, inlined, probabilities, vector_exp
 
 _CHUNK = 32  # rows whose probabilities are multiplied before a logarithm is taken, against underflow
+_FAR = 8.0  # standard deviations, beyond which a normal density no longer counts
 
 
 class Sample(NamedTuple):
@@ -92,6 +93,8 @@ def evaluate(
         for a in range(WIDTH):
             modes[j, a] = mode[a]
         _place(rule, mode, spread, f, weight, likelihood)
+        llf += _lift_outliers(linear, first, last, mode)
+        folded = last - first > _CHUNK or mode[0] ** 2 + mode[1] ** 2 + mode[2] ** 2 > _FAR**2
 
         sums.fill(0.0)
         for top in range(first, last, _CHUNK):
@@ -99,9 +102,9 @@ def evaluate(
             _multiply(linear, top, bottom, f, miss, likelihood)
             if informed:
                 _accumulate(columns, top, bottom, miss, sums)
-            if last - first > _CHUNK:
+            if folded:
                 _fold(weight, likelihood)
-        llf += _normalise(weight, likelihood, last - first > _CHUNK)
+        llf += _normalise(weight, likelihood, folded)
         llf += math.log(spread[0, 0] * spread[1, 1] * spread[2, 2])
 
         for top in range(first, last, _CHUNK):
@@ -144,6 +147,24 @@ def _place(rule: Floats, mode: Floats, spread: Floats, f: Floats, weight: Floats
         f[1, k], f[2, k], f[3, k] = v0, v1, v2
         weight[k] = rule[3, k] - 0.5 * (v0 * v0 + v1 * v1 + v2 * v2)
     likelihood.fill(1.0)
+
+
+@inlined
+def _lift_outliers(linear: Floats, first: int, last: int, mode: Floats) -> float:
+    """Raise the logits of rows so improbable that log p equals the logit at every point that counts.
+
+    That changes the log-likelihood by a constant alone. Returns what to add to make up for it.
+    """
+    total = 0.0
+    for i in range(first, last):
+        u0, u1, u2 = linear[1, i], linear[2, i], linear[3, i]
+        highest = (
+            linear[0, i] + u0 * mode[0] + u1 * mode[1] + u2 * mode[2] + _FAR * (abs(u0) + abs(u1) + abs(u2))
+        )
+        if highest < -25:
+            total += highest + 25
+            linear[0, i] -= highest + 25
+    return total
 
 
 @inlined

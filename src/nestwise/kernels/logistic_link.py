@@ -6,7 +6,7 @@ from nestwise.kernels.compile import kernel
 REORDER = {"reassoc", "contract", "arcp", "nsz"}
 inlined = kernel(fastmath=REORDER, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-_WIDEST = 200.0
+WIDEST = 200.0
 
 
 @inlined
@@ -16,10 +16,10 @@ def vector_exp(x: float) -> float:
     A call of the C library's exp would keep the compiler from working on several quadrature points
     at once. The relative error is below 1e-12 for |x| < 25; x is clamped to [-200, 200].
     """
-    if x > _WIDEST:
-        x = _WIDEST
-    if x < -_WIDEST:
-        x = -_WIDEST
+    if x > WIDEST:
+        x = WIDEST
+    if x < -WIDEST:
+        x = -WIDEST
     x *= 1 / 256
     square = x * x
     low = 1 + x + square * (1 / 2 + x * (1 / 6))

@@ -116,11 +116,11 @@ def _tidy_root(theta: Floats, sample: Sample, zero: float) -> bool:
     for a in range(n_fixed, len(products)):
         root[products[a, 1] - n_fixed, products[a, 2] - 1] = theta[products[a, 0]]
     values, vectors = eigh(root)
-    snapped = flipped = False
+    widest, snapped, flipped = _largest(values, 0), False, False
     for k in range(size):
         if abs(values[k]) < zero:
             values[k], snapped = 0.0, True
-        elif values[k] < -5 * _ZERO_ROOT and zero == 0:
+        elif values[k] < -0.3 * widest - 5 * _ZERO_ROOT and zero == 0:
             values[k], flipped = -values[k], True
     for a in range(n_fixed, len(products) if snapped or flipped else 0):
         total = 0.0

@@ -8,7 +8,7 @@ from nestwise.kernels import status
 from nestwise.kernels.columns import orthonormalise
 from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, Integers, invert
-from nestwise.kernels.logistic_link import REORDER, probabilities
+from nestwise.kernels.logistic_link import REORDER, WIDEST, probabilities
 
 _ITERATIONS = 60
 _DEPENDENT = 1e-11  # a column's own part over its length, below which the earlier columns determine it
@@ -164,6 +164,7 @@ def _residuals(
     for i in range(n):
         sign = 2 * y[i] - 1
         hit, miss = probabilities(sign * linear[i])
+        deviance -= 2 * weights[i] * min(sign * linear[i] + WIDEST, 0.0)  # what the clamp cuts off
         residual[i], curvature[i], linear[i] = weights[i] * sign * miss, weights[i] * hit * miss, hit
     for i in range(n):
         deviance -= 2 * weights[i] * math.log(linear[i])

@@ -1,6 +1,9 @@
 """Two-level logistic models from a formula."""
 
 import math
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,10 @@ import pandas as pd
 from nestwise import limits
 from nestwise.data.design import Design
 from nestwise.data.formula import parse
-from nestwise.errors import DataError, FitError, choose
+from nestwise.errors import DataError, FitError, NestwiseWarning, choose
 from nestwise.estimators import logistic
 from nestwise.estimators.covariance import COV_TYPES
+from nestwise.estimators.quadrature import LADDERS
 from nestwise.kernels import status
 from nestwise.kernels.linalg import Floats
 from nestwise.models.binary import refuse_separation
@@ -20,6 +24,7 @@ from nestwise.models.random_terms import mixed_design
 from nestwise.models.results import announce
 
 LATENT_VARIANCE = math.pi**2 / 3
+_NEARLY = 0.2  # standard errors, and units of log-likelihood
 
 
 def glmm(
@@ -91,10 +96,14 @@ def glmm(
 
     options: dict[str, Any] = {"n_quad": None if n_quad is None else int(n_quad), "cov_type": cov_type}
     x, z, starts = design.fixed.values, random.z, groups.starts
-    found = logistic.fit_many(x[None], z[None], y[None], starts[None], random.blocks, **options)
+    fit = partial(logistic.fit_many, x[None], z[None], y[None], starts[None], random.blocks)
+    found, notes = fit(**options), design.dropped.notes()
+    if found.status[0] == status.NOT_CONVERGED and n_quad is None:
+        found, unsettled = _nearly_settled(fit, LADDERS[len(random.names)], cov_type) or (found, ())
+        notes += unsettled
     code, points, tau = int(found.status[0]), int(found.points[0]), found.tau[0]
     _explain(code, design, y)
-    notes = announce(code, random.boundary_note(tau) if code == status.BOUNDARY else "")
+    notes += announce(code, random.boundary_note(tau) if code == status.BOUNDARY else "")
     if points == 1:
         notes += ("In small groups the Laplace approximation misjudges the variances. Leave n_quad out.",)
     terms = pd.Index(design.fixed.names)
@@ -106,7 +115,7 @@ def glmm(
         df=pd.Series(found.df[0], terms),
         nobs=len(y),
         cov_type=cov_type,
-        notes=design.dropped.notes() + notes,
+        notes=notes,
         llf=float(found.llf[0]),
         singular=code == status.BOUNDARY,
         n_groups=pd.Series([len(groups)], [groups.name]),
@@ -123,6 +132,29 @@ def glmm(
     )
 
 
+def _nearly_settled(
+    fit: Callable[..., logistic.LogisticEstimates], ladder: tuple[int, ...], cov_type: str
+) -> tuple[logistic.LogisticEstimates, tuple[str, ...]] | None:
+    """Return the fit of the largest rule, with a warning, if that of the one before nearly agrees with it.
+
+    A random slope on a far outlying value makes a group's integrand a step, which no rule follows closely.
+    """
+    coarse, fine = fit(n_quad=ladder[-2]), fit(n_quad=ladder[-1], cov_type=cov_type)
+    changes = np.hstack(
+        [(fine.coef - coarse.coef) / fine.se, (fine.varcomp - coarse.varcomp) / fine.varcomp_se]
+    )
+    moved, gap = np.abs(np.nan_to_num(changes)).max(), abs(fine.llf[0] - coarse.llf[0])
+    if not (moved < _NEARLY and gap < _NEARLY):
+        return None
+    note = (
+        f"The quadrature did not quite settle: from {ladder[-2]} to {ladder[-1]} points the estimates moved "
+        f"by up to {moved:.2g} standard errors, and the log-likelihood by {gap:.2g}. The variances' "
+        "standard errors are rough. Look for outliers in a random slope's predictor."
+    )
+    warnings.warn(note, NestwiseWarning, stacklevel=3)
+    return fine, (note,)
+
+
 def _explain(code: int, design: Design, y: Floats) -> None:
     """Raise an error that gives the cause, for the failures whose cause is known."""
     name = design.levels[0].name
@@ -135,7 +167,8 @@ def _explain(code: int, design: Design, y: Floats) -> None:
         )
     if code == status.NOT_CONVERGED:
         raise FitError(
-            "No maximum was found. The usual cause is a variance that grows without limit, because the "
-            f"outcome can be predicted perfectly inside nearly every group of {name!r}. Remove a random "
-            "slope, or use nw.pooled with clustered standard errors."
+            "No maximum was found. Either a variance grows without limit, because the outcome can be "
+            f"predicted perfectly inside nearly every group of {name!r}, or a random slope's predictor has "
+            "extreme values. Transform that predictor, remove a random slope, or use nw.pooled with "
+            "clustered standard errors."
         )

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator
 
 from nestwise.plot.theme import BAND, BLUE, COLORS, GREY, INK, VERMILION, plain, themed
 
@@ -46,8 +46,9 @@ def by_group_size(
     axes = fig.subplots(len(rows), len(columns), sharex=True, sharey="row", squeeze=False)
     for (down, across, method, kind), line in table.groupby(["_row", column, "method", style], sort=False):
         dashes, marker = _LINES[styles.index(kind) % len(_LINES)]
+        place = methods.index(method) * len(styles) + styles.index(kind)  # side by side, so that none hides
         axes[rows.index(down), columns.index(across)].errorbar(
-            line["group_size"] * 1.05 ** (styles.index(kind) - (len(styles) - 1) / 2),
+            line["group_size"] * 1.05 ** (place - (len(methods) * len(styles) - 1) / 2),
             line["value"],
             2 * line["mcse"],
             color=COLORS.get(method, INK),
@@ -68,7 +69,7 @@ def by_group_size(
         ax.set_xscale("log")
         ax.set_xticks(sizes, map(str, sizes))
         ax.xaxis.set_minor_locator(NullLocator())
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.yaxis.set_major_formatter(_percent)
     for ax, title in zip(axes[0], columns, strict=True):
         ax.set_title(plain(title))
     for ax, name in zip(axes[:, 0], rows, strict=True):
@@ -96,8 +97,14 @@ def own_lines(samples: Mapping[str, pd.DataFrame], n_groups: int = 7, fig: Figur
         for _, group in shown.groupby("g"):
             points = ax.plot(group["x"], group["y"], "o", markersize=3.5)[0]
             if group["x"].nunique() > 1:
-                slope, intercept = np.polyfit(group["x"], group["y"], 1)
-                ax.axline((0, intercept), slope=slope, color=points.get_color(), linewidth=1, alpha=0.8)
+                slope = np.polyfit(group["x"], group["y"], 1)[0]
+                ax.axline(
+                    (group["x"].mean(), group["y"].mean()),
+                    slope=slope,
+                    color=points.get_color(),
+                    linewidth=1,
+                    alpha=0.8,
+                )
         ax.set(title=plain(title), xlabel="x")
     axes[0].set_ylabel("y")
     return fig
@@ -123,6 +130,10 @@ def variance_estimates(estimates: pd.Series, truth: float, label: str, ax: Axes 
         ax.axvline(min(value, top + width), color=color, linestyle=dashes, label=f"{name} {value:.2f}")
     ax.set(xlabel=label, ylabel="Share of samples")
     ax.margins(y=0.1)
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(_percent)
     ax.legend()
     return ax
+
+
+def _percent(value: float, position: float) -> str:
+    return f"{round(100 * value, 6):g}%".replace("-", "−")

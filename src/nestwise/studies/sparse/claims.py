@@ -27,15 +27,22 @@ class Claims:
         )
 
     def within(
-        self, key: str, rows: pd.DataFrame, low: float = -MEANINGFUL, high: float = MEANINGFUL, **notes: str
+        self,
+        key: str,
+        rows: pd.DataFrame,
+        low: float = -MEANINGFUL,
+        high: float = MEANINGFUL,
+        what: str = "a relative bias",
+        **notes: str,
     ) -> None:
         """Judge that every row lies in a range, give or take three Monte Carlo errors."""
         slack = 3 * rows["mcse"]
         inside = rows["value"].between(low - slack, high + slack)
         bounds = f"at least {low:.0%}" if high == math.inf else f"from {low:.0%} to {high:.0%}"
-        self._judge(key, rows, inside, f"is {bounds}, give or take three Monte Carlo errors", **notes)
+        test = f"is {f'{low:.0%}' if low == high else bounds}, give or take three Monte Carlo errors"
+        self._judge(key, rows, inside, test.replace("-", "−"), what, **notes)
 
-    def signed(self, key: str, rows: pd.DataFrame, sign: int, what: str = "", **notes: str) -> None:
+    def signed(self, key: str, rows: pd.DataFrame, sign: int, what: str, **notes: str) -> None:
         """Judge that every row has one sign. `what` says what the rows are."""
         side = "above" if sign > 0 else "below"
         self._judge(key, rows, sign * rows["value"] > 0, f"is {side} zero", what, **notes)
@@ -46,7 +53,7 @@ class Claims:
         self.card.unchecked(exhibit, claim, published, ours, note)
 
     def _judge(
-        self, key: str, rows: pd.DataFrame, holds: pd.Series, test: str, what: str = "", **notes: str
+        self, key: str, rows: pd.DataFrame, holds: pd.Series, test: str, what: str, **notes: str
     ) -> None:
         exhibit, claim, published = self.published[key]
         known = len(rows) > 0 and bool(rows["value"].notna().all())
@@ -56,9 +63,9 @@ class Claims:
             exhibit,
             claim,
             published,
-            span if known else "",
+            span.replace("-", "−") if known else "",
             bool(holds.all()) if known else None,
-            predicate=f"{count}{f' ({what})' if what else ''} {test}.",
+            predicate=f"{count} ({what}) {test}.",
             mcse=100 * rows["mcse"].max(),
             **notes,
         )

@@ -19,7 +19,7 @@ class Finding(NamedTuple):
     def __str__(self) -> str:
         if math.isnan(self.value):
             return "not available"
-        return f"{100 * self.value:.1f}% (±{100 * self.mcse:.1f})".replace("-", "−")
+        return f"{100 * self.value:.1f}%\u00a0(±{100 * self.mcse:.1f})".replace("-", "−")
 
 
 def select(summary: pd.DataFrame, measure: str, **where: Any) -> pd.DataFrame:

@@ -53,15 +53,20 @@ def _methods(
         term=COEFFICIENTS + VARIANCES,
     )
     change = contrast(bias(mirrored), bias(summary), [*_CELL, "term"])
-    claims.within("sign_of_covariance", change, 0, 0, note="The values are changes in relative bias.")
+    claims.within(
+        "sign_of_covariance",
+        change,
+        0,
+        0,
+        what="the change in a relative bias",
+        note="The two runs share their random numbers, but the errors are those of separate runs.",
+    )
 
 
 def _convergence(claims: Claims, summary: pd.DataFrame) -> None:
     rate = partial(select, summary, method="multilevel", term="Intercept")
     failures = rate("failure_rate", design=["balanced", "covariance"], group_size=GROUP_SIZES[1:])
-    claims.within(
-        "converged_from_five", failures.assign(mcse=0.0), 0, 0, note="The values are failure rates."
-    )
+    claims.within("converged_from_five", failures.assign(mcse=0.0), 0, 0, what="a failure rate")
     for design in _PLAIN:
         failed, edge = (
             average(rate(m, outcome="linear", design=design, group_size=2))
@@ -78,7 +83,7 @@ def _convergence(claims: Claims, summary: pd.DataFrame) -> None:
         rate("failure_rate", outcome="binary"),
         0,
         0.02,
-        note="The values are failure rates.",
+        what="a failure rate",
     )
 
 
@@ -141,6 +146,7 @@ def _binary(claims: Claims, summary: pd.DataFrame, population: Population) -> No
         "logit_x_high",
         bias,
         1,
+        "a relative bias",
         why="Pooling shrinks logistic coefficients, and dropping rows at random cannot reverse that.",
     )
 
@@ -185,7 +191,12 @@ def _variances(claims: Claims, summary: pd.DataFrame, interior: pd.DataFrame) ->
     claims.percentage("binary_tau11_se", average(binary_se), why=why)
     power = pd.concat([sparse("power", design="balanced", **which) for which in named])
     claims.within(
-        "variance_power", power, 0, 0.3, why="The paper's larger standard errors would lower the power."
+        "variance_power",
+        power,
+        0,
+        0.3,
+        "a rate of rejection",
+        why="The paper's larger standard errors would lower the power.",
     )
     rise = contrast(sparse("se_bias", design="unbalanced"), sparse("se_bias", design="balanced"), ["outcome"])
     why = (
@@ -230,14 +241,11 @@ def _covariance(claims: Claims, summary: pd.DataFrame, interior: pd.DataFrame) -
 def _conclusions(claims: Claims, summary: pd.DataFrame, population: Population) -> None:
     multilevel = partial(select, summary, method="multilevel")
     pooled = partial(select, summary, design=_PLAIN, method="pooled")
-    measures, note = (
-        ("relative_bias", "se_bias"),
-        "The values are biases of estimates and of standard errors.",
-    )
+    measures, biases = ("relative_bias", "se_bias"), "the bias of an estimate or of its standard error"
     everything = pd.concat([multilevel(m, term=(*COEFFICIENTS, *VARIANCES, "sigma2")) for m in measures])
-    claims.within("five_is_enough", _from_five(everything), note=note)
+    claims.within("five_is_enough", _from_five(everything), what=biases)
     pairs = pd.concat([multilevel(m, design="balanced", group_size=2) for m in measures])
-    claims.within("two_for_coefficients", pairs, note=note)
+    claims.within("two_for_coefficients", pairs, what=biases)
     missed = averages(pooled("coverage", outcome="linear", design="balanced", group_size=2), _CELL)
     what = "the excess over 5% of the rate at which least squares rejects a true value"
     claims.signed("type_one_error", missed.assign(value=0.95 - missed["value"]), 1, what)

@@ -66,7 +66,7 @@ def evidence(summary: pd.DataFrame, population: Population) -> pd.DataFrame:
 def _table(rows: pd.DataFrame, index: list[str], terms: list[str]) -> tuple[pd.DataFrame, str]:
     parts = [select(rows, measure, term=terms).set_index([*index, "term"]) for measure in _MEASURES]
     mean, mean_se, spread = (part["value"].map(_decimals) for part in parts)
-    cells = mean + " (" + mean_se + "; " + spread + ")"
+    cells = mean + " (" + mean_se + ";\u00a0" + spread + ")"
     table = (
         cells.unstack("term").reindex(index=cells.index.droplevel("term").unique(), columns=terms).fillna("–")
     )
