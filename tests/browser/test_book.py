@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -121,3 +122,23 @@ def test_an_explorers_control_changes_its_chart(name, tab):
     control = explorer.locator("select").first
     control.select_option(index=1 if control.evaluate("select => select.selectedIndex") == 0 else 0)
     assert chart.screenshot() != before
+
+
+@pytest.mark.parametrize(
+    ("study", "presses", "cell"),
+    [
+        ("contextual", [1, 1, 1, 0, 2], "term=='x[L3]' & effects=='SML' & n3==100 & n2==10 & n1==15"),
+        ("sparse", [1, 1, 1, 1], "outcome=='binary' & design=='unbalanced' & term=='x:z' & group_size==10"),
+    ],
+)
+def test_the_keyboard_leads_an_explorer_to_its_studys_result(study, presses, cell, tab):
+    tab.goto((BOOK / f"notebooks/{study}-explorer.html").as_uri())
+    tab.locator(".nw-explorer select").first.focus()
+    for count in presses:
+        for key in ["ArrowDown"] * count + ["Tab"]:
+            tab.keyboard.press(key)
+    shown = tab.locator(".nw-explorer tbody tr").first.locator("td").all_inner_texts()
+    percents = [float(n) for n in re.findall(r"-?[\d.]+", " ".join(shown).replace("−", "-"))]
+    bias = pd.read_csv(BOOK / f"downloads/{study}.csv").query(f"measure=='relative_bias' & {cell}")
+    assert len(bias) == 2
+    assert percents == pytest.approx(100 * bias[["value", "mcse"]].to_numpy().ravel(), abs=0.051)  # rounding

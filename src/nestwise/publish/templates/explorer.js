@@ -100,7 +100,8 @@
     const menus = html("div", { class: "menus" }), charts = html("div", { class: "charts" });
     const table = html("div", { "aria-live": "polite" });
     const addMenu = ({ label, options, start }) => {
-      const select = html("select", {}, ...options.map((name) => html("option", {}, name)));
+      // Without the attribute, JupyterLab takes the arrow keys to move between cells.
+      const select = html("select", { "data-lm-suppress-shortcuts": "true" }, ...options.map((name) => html("option", {}, name)));
       select.selectedIndex = start;
       menus.append(html("label", {}, label, select));
       return select;
