@@ -3,6 +3,7 @@
 import ast
 import re
 from dataclasses import dataclass
+from itertools import compress
 from types import ModuleType
 
 import numpy as np
@@ -23,8 +24,8 @@ class Categories:
     labels: list
 
 
-def categories(column: pd.Series | np.ndarray) -> Categories:
-    """Return the values that occur, in sorted order, or in the order of a categorical column."""
+def categories(column: np.ndarray) -> Categories:
+    """Return the values that occur, in sorted order."""
     codes, labels = pd.factorize(column, sort=True)
     return Categories(codes, labels.tolist())
 
@@ -32,7 +33,11 @@ def categories(column: pd.Series | np.ndarray) -> Categories:
 def typed(column: pd.Series, name: str, text: str) -> np.ndarray | Categories:
     """Return a complete column of the expression `text`. Words are categories, but not among numbers."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return categories(column)
+        array = column.array
+        occurs = np.bincount(array.codes, minlength=len(array.categories)) > 0
+        return Categories(
+            (occurs.cumsum() - 1)[array.codes], list(compress(array.categories.tolist(), occurs))
+        )
     if column.dtype.kind in "fiub":
         kind = {"b": bool, "f": float}.get(column.dtype.kind, np.int64)  # small integers would overflow
         return column.to_numpy(dtype=kind)

@@ -17,6 +17,8 @@ from nestwise.data.factors import Categories, factor_columns
 from nestwise.data.formula import expression
 from nestwise.kernels.linalg import Floats
 
+_CHUNK = 8192  # rows that stay in the cache while all their columns are written
+
 Columns = dict[str, np.ndarray | Categories]
 Terms = tuple[tuple[tuple[str, str], ...], ...]  # each term's factors, as written and as the column read
 
@@ -53,13 +55,14 @@ def multiply_out(terms: Terms, columns: Columns, rows: int) -> tuple[Floats, tup
     width = sum(math.prod(widths[name] for _, name in term) for term in terms)
     limits.within("columns in the design matrix", width, limits.DESIGN_COLUMNS)
     coded = {part: _coded(part[0], columns[part[1]]) for part in {part for term in terms for part in term}}
+    # in an interaction, the first factor varies fastest
+    choices = [c[::-1] for term in terms for c in product(*(coded[part] for part in reversed(term)))]
     values = np.empty((rows, width))
-    names: list[str] = []
-    for term in terms:
-        for choice in product(*(coded[part] for part in reversed(term))):  # the first factor varies fastest
-            values[:, len(names)] = reduce(mul, (column for _, column in choice)) if choice else 1.0
-            names.append(":".join(name for name, _ in reversed(choice)) or "Intercept")
-    return values, tuple(names)
+    for low in range(0, rows, _CHUNK):
+        chunk = slice(low, low + _CHUNK)
+        for j, choice in enumerate(choices):
+            values[chunk, j] = reduce(mul, (column[chunk] for _, column in choice)) if choice else 1.0
+    return values, tuple(":".join(name for name, _ in choice) or "Intercept" for choice in choices)
 
 
 def _coded(factor: str, column: np.ndarray | Categories) -> list[tuple[str, np.ndarray]]:

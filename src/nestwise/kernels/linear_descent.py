@@ -15,7 +15,7 @@ from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, newton_step
 from nestwise.kernels.linear_groups import Groups, Model
 from nestwise.kernels.linear_likelihood import State, evaluate
-from nestwise.kernels.roots import recentre, square_jacobian
+from nestwise.kernels.roots import recentre, square_jacobian, unpack
 
 _GAIN = 1e-8  # in the deviance: the estimates are then within 1e-4 standard errors before a last step
 _ZERO = 1e-3  # a standard deviation below this share of a group's own uncertainty is zero
@@ -67,6 +67,16 @@ def _downhill(root: Floats, axes: Floats, model: Model, gradient: Floats) -> Flo
 
 
 @kernel
+def _close(root: Floats, known: Floats, model: Model) -> bool:
+    """Tell whether each entry of a root is within a fifth of the `known` one's scale."""
+    matrix, close = unpack(known, model.pairs), True
+    for a in range(len(root)):
+        i, j = model.pairs[a, 0], model.pairs[a, 1]
+        close = close and abs(root[a] - known[a]) < 0.2 * min(matrix[i, i], matrix[j, j])
+    return close
+
+
+@kernel
 def _update(hessian: Floats, step: Floats, length: float, before: Floats, after: Floats) -> None:
     """Correct `hessian` by the symmetric rank-one formula, from the downhill slopes around a step."""
     k = len(step)
@@ -83,10 +93,12 @@ def _update(hessian: Floats, step: Floats, length: float, before: Floats, after:
 
 
 @kernel(inline="always")  # each level of calls compiles all below it again
-def descend(groups: Groups, model: Model, state: State, start: Floats, rival: float) -> Optimum:
-    """Descend from the root `start`; give up once the deviance settles no lower than `rival`.
+def descend(
+    groups: Groups, model: Model, state: State, start: Floats, rival: float, known: Floats
+) -> Optimum:
+    """Descend from the root `start`; give up on nearing the `known` root, or its deviance `rival`.
 
-    If the descent converges, `state` holds its last point.
+    With no such maximum yet, `rival` is infinite. If the descent converges, `state` holds its last point.
     """
     k, p, units = len(start), len(state.beta), groups.units
     root, axes, hessian, step = start.copy(), np.zeros((k, k)), np.zeros((k, k)), np.zeros(k)
@@ -125,7 +137,8 @@ def descend(groups: Groups, model: Model, state: State, start: Floats, rival: fl
             gain, reach = 0.0, 0.0
             for a in range(k):
                 gain, reach = gain + slope[a] * step[a], max(reach, abs(step[a]) / math.sqrt(units[a]))
-            if convex and gain < 0.01 and deviance - gain > rival - 1e-3:
+            settled = convex and gain < 0.01 and deviance - gain > rival - 1e-3
+            if settled or (deviance >= rival and _close(root, known, model)):
                 hopeless = True
                 break
             if convex and iteration == 0 and gain < _GAIN:

@@ -13,7 +13,7 @@ import numpy as np
 from nestwise.kernels.columns import orthonormalise
 from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, Integers, cholesky
-from nestwise.kernels.stacks import LANES, cross, dot, sum_runs
+from nestwise.kernels.stacks import LANES, add_products, cross, dot, sum_runs
 
 _TILE = 488  # slots; a power of two would put all columns in the same cache sets
 
@@ -197,10 +197,8 @@ def compress(rows: Rows, model: Model) -> Groups:
                     stack[t, c, i, g] = kept[t, c, i, g]
             for g in range(slots):
                 real[t, i, g] = kept[t, width + i, i, g]
-    within = np.empty((m, m))
-    for a in range(m):
-        for b in range(a + 1):
-            within[a, b] = within[b, a] = dot(table, q + a, q + b)
+    within = np.zeros((m, m))
+    add_products(table, q, within)
     units = np.empty(len(model.pairs))
     for a in range(len(units)):
         effect = model.pairs[a, 0]

@@ -17,7 +17,7 @@ import numpy as np
 from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, Integers, cholesky, invert
 from nestwise.kernels.linear_groups import Groups, Model
-from nestwise.kernels.stacks import combine, cross, dot, factorise, sum_runs, sweep, whiten
+from nestwise.kernels.stacks import add_products, combine, cross, dot, factorise, sum_runs, sweep, whiten
 
 
 class State(NamedTuple):
@@ -97,9 +97,7 @@ def evaluate(groups: Groups, model: Model, state: State, root: Floats) -> float:
             products[a, b] = pooled * groups.within[a, b]
     for t in range(tiles):
         deviance += whiten_tile(groups, state, t)
-        for a in range(m):
-            for b in range(a + 1):
-                products[a, b] = products[b, a] = products[a, b] + dot(white, x_at + a, x_at + b)
+        add_products(white, x_at, products)
     deviance += _least_squares(products, model.reml, state.beta, state.cov, weights)
 
     traces, explained = state.precision, state.gradient

@@ -23,15 +23,15 @@ def maximise(groups: Groups, model: Model, state: State, near: Floats) -> Optimu
 
     `near` is empty, or the root of a similar sample; the maximum next to that is then taken as it is.
     """
-    attempt, planned, rival = np.int64(0), 1, np.inf
+    attempt, planned, rival, known = np.int64(0), 1, np.inf, near
     while attempt < planned:
         start = near if attempt == 0 and len(near) else _starting_root(groups, model, attempt)
-        found = descend(groups, model, state, start, rival)
+        found = descend(groups, model, state, start, rival, known)
         converged = found.status <= status.BOUNDARY
         if attempt == 0 and not (converged and len(near)):
             planned = _attempts(groups, model, state, found)
         if attempt == 0 or (converged and found.deviance < rival):
-            best, rival = found, found.deviance if converged else np.inf
+            best, rival, known = found, found.deviance if converged else np.inf, found.root
         attempt += 1
     if planned > 1:
         evaluate(groups, model, state, best.root)

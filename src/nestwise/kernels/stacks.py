@@ -12,10 +12,12 @@ from nestwise.kernels.compile import kernel
 from nestwise.kernels.linalg import Floats, Integers
 
 LANES = 8  # `whiten` needs a multiple of this many groups
+CHUNK = 1000  # this much of each long column is handled at a time, so that it stays in the cache
+REORDER = {"reassoc", "contract", "nsz"}  # lets sums be vectorised, and keeps NaN and infinity
 
-# These flags let sums be reordered, and keep NaN and infinity. A kernel that allocates nothing can do
-# without numba's runtime (_nrt), whose reference counts would take a sixth of a small fit's time.
-_vectorised = kernel(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
+# A kernel that allocates nothing can do without numba's runtime (_nrt), whose reference counts would
+# take a sixth of a small fit's time.
+_vectorised = kernel(fastmath=REORDER, _nrt=False)
 
 
 @_vectorised
@@ -26,6 +28,19 @@ def dot(stack: Floats, a: int, b: int) -> float:
         for g in range(stack.shape[2]):
             total += stack[a, i, g] * stack[b, i, g]
     return total
+
+
+@_vectorised
+def add_products(stack: Floats, first: int, totals: Floats) -> None:
+    """Add to the symmetric `totals` the `dot` of each pair of columns, from column `first` on."""
+    for low in range(0, stack.shape[2], CHUNK):
+        for a in range(len(totals)):
+            for b in range(a + 1):
+                total = totals[a, b]
+                for i in range(stack.shape[1]):
+                    for g in range(np.uint64(low), np.uint64(min(low + CHUNK, stack.shape[2]))):
+                        total += stack[first + a, i, g] * stack[first + b, i, g]
+                totals[a, b] = totals[b, a] = total
 
 
 @kernel(_nrt=False)

@@ -98,7 +98,8 @@ def lmm(
     residual = float(estimate.varcomp[-1])
     if estimate.status == status.BOUNDARY:
         notes += announce(estimate.status, random.boundary_note(estimate.effects_cov, residual))
-    terms = pd.Index(design.fixed.names)
+    terms, labels = pd.Index(design.fixed.names), [*random.labels(), "var(Residual)"]
+    icc = random.icc(estimate.effects_cov, residual, options.get("weights"))
     return LinearMixedFit(
         title=f"Linear mixed model, by {'REML' if reml else 'maximum likelihood'}",
         formula=formula,
@@ -110,10 +111,10 @@ def lmm(
         notes=notes,
         llf=estimate.llf,
         singular=estimate.status == status.BOUNDARY,
-        n_groups=pd.Series([len(level) for level in design.levels], [level.name for level in design.levels]),
-        icc=random.icc(estimate.effects_cov, residual, options.get("weights")),
+        n_groups=pd.Series(np.array([len(level) for level in design.levels]), icc.index),
+        icc=icc,
         varcomp=pd.DataFrame(
-            {"estimate": estimate.varcomp, "se": estimate.varcomp_se}, [*random.labels(), "var(Residual)"]
+            np.column_stack([estimate.varcomp, estimate.varcomp_se]), labels, ["estimate", "se"]
         ),
         singletons=int((bottom.sizes == 1).sum()),
         reml=bool(reml),
