@@ -10,6 +10,7 @@ from nestwise.models.summary import format_number
 from nestwise.studies.scorecard import COLUMNS, DIFFERS
 
 _MOST_OPEN = 8  # an exhibit with more differences than this starts folded
+_COARSE_ERROR = 0.3  # from this Monte Carlo error up, one decimal says all there is
 
 
 def read_scorecard(path: Path) -> pd.DataFrame:
@@ -18,9 +19,10 @@ def read_scorecard(path: Path) -> pd.DataFrame:
         return pd.DataFrame(columns=COLUMNS)
     rows = pd.read_csv(path, dtype=str, keep_default_na=False)
     rows = rows.replace(r"^'(?=\s*[=+\-@])", "", regex=True)  # what `page.inert` put there for spreadsheets
+    noisy = pd.to_numeric(rows["mcse"], errors="coerce") >= _COARSE_ERROR
     for column in ("ours", "mcse"):
         numbers = pd.to_numeric(rows[column], errors="coerce").dropna()
-        rows.loc[numbers.index, column] = [format_number(number) for number in numbers]
+        rows.loc[numbers.index, column] = [format_number(x, 1 if noisy[i] else 3) for i, x in numbers.items()]
     return rows
 
 
