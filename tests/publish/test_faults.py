@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from nestwise.kernels.compile import kernel
+
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 
 # Each block leaves a line in `drawn`. While the file `stall` exists, the fourth block never ends.
@@ -75,8 +77,8 @@ def stalled(here, words=RUN):
     (here / "stall").touch()
     process = start("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)", words)
     until(lambda: (here / "drawn").exists() and "5" in (here / "drawn").read_text())
-    (kernel,) = psutil.Process(process.pid).children()
-    return process, kernel
+    (child,) = psutil.Process(process.pid).children()
+    return process, child
 
 
 def ended(process):
@@ -91,19 +93,19 @@ def test_ctrl_c_stops_in_mid_block_and_leaves_no_kernel(here, write_notebook):
     (here / "_toc.yml").write_text("root: notebooks/study")
     (here / "_config.yml").touch()
     (here / "book").mkdir()
-    process, kernel = stalled(here, BUILD)
+    process, child = stalled(here, BUILD)
     process.send_signal(signal.SIGINT)
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 130 and "Finished work is kept" in message and "Traceback" not in message
-    assert ended(kernel)
+    assert ended(child)
     assert len(list(here.glob("_build/store/*/*.parquet"))) == 3
 
 
 def test_kill_9_and_a_truncated_block_cost_only_the_unfinished_work(here, command, undisturbed):
-    process, kernel = stalled(here)
+    process, child = stalled(here)
     process.kill()
     process.communicate(timeout=120)
-    until(lambda: ended(kernel))
+    until(lambda: ended(child))
     block = next(here.glob("_build/store/*/*.parquet"))
     block.write_bytes(block.read_bytes()[:1000])
     (here / "stall").unlink()
@@ -151,6 +153,17 @@ def test_an_edited_kernel_gives_no_stale_code_or_result(package_copy, tmp_path):
     for value in (1.0, 22.0):
         add_kernels(package_copy, value)
         assert float(subprocess.check_output([sys.executable, "-c", KERNEL_STUDY], env=environment)) == value
+
+
+def test_with_no_writable_cache_folder_nothing_is_cached(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NESTWISE_CACHE", str(tmp_path / "file/cache"))
+
+    @kernel
+    def one():
+        return 1
+
+    assert one.stats.cache_path is None
 
 
 def test_a_read_only_install_runs_and_is_never_written_to(package_copy, here, write_notebook, contents):

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -152,3 +153,10 @@ def test_an_edit_to_the_users_own_module_is_part_of_the_key(tmp_path, monkeypatc
         os.utime(tmp_path / "own_population.py", (value, value))  # as if edited before Python started
         module = importlib.reload(importlib.import_module("own_population"))
         assert set(fits(replace(BATCHED, generate=module.generate), store=True)["estimate"]) == {value}
+
+
+def test_a_study_that_cannot_be_keyed_says_what_to_do():
+    study = replace(PLAIN, generate=lambda c, rng, lock=threading.Lock(): draw(c, rng))  # noqa: B008
+    with pytest.raises(nw.DataError, match="store=False"):
+        fits(study, store=True)
+    assert len(fits(study)) == 20

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -22,18 +23,23 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return partial(kernel, **options)
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _folder(function.__module__)
+    config: Any = numba.config  # its settings are made at run time
+    usual, folder = config.CACHE_DIR, _folder(function.__module__)
+    config.CACHE_DIR = folder
     try:
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy", **options)
+        return numba.njit(function, nogil=True, cache=bool(folder), error_model="numpy", **options)
     finally:
-        numba.config.CACHE_DIR = usual
+        config.CACHE_DIR = usual
 
 
 @cache
 def _folder(module: str) -> str:
+    """Return nothing if the folder cannot be written: numba would fall back to one with no digest."""
     root = os.environ.get("NESTWISE_CACHE") or user_cache_path("nestwise")
-    return str(Path(root, "kernels", source_digest([module])))
+    folder = Path(root, "kernels", source_digest([module]))
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return str(folder) if os.access(folder, os.W_OK) else ""
 
 
 class _Notice(event.Listener):

@@ -4,11 +4,13 @@ import hashlib
 import io
 import json
 import os
+import pickle
 import sys
 import types
 import uuid
 from collections.abc import Collection
 from contextlib import AbstractContextManager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,13 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from nestwise.errors import UsageError
 from nestwise.fingerprint import edited_since_start, source_digest
 from nestwise.simulation.blocks import FIELDS, Block, Fits
 from nestwise.simulation.study import Study, identity
 
 _PROCESS = uuid.uuid4().hex
+_UNDERNEATH = {"formulaic", "numba", "numpy", "pandas", "scipy", "statsmodels"}
 
 
 def default_folder() -> Path:
@@ -94,7 +98,7 @@ def reached_modules(study: Study) -> set[str]:
 
 def code_versions(modules: Collection[str]) -> dict[str, str]:
     """Identify the code behind `modules`: their source, Python, and the packages underneath."""
-    packages = {name.partition(".")[0] for name in modules} | {"numpy", "scipy", "numba", "pandas"}
+    packages = {name.partition(".")[0] for name in modules} | _UNDERNEATH
     versions = {name: _version(name) for name in sorted(packages)}
     return {"source": source_digest(modules), "Python": "{}.{}".format(*sys.version_info), **versions}
 
@@ -102,13 +106,19 @@ def code_versions(modules: Collection[str]) -> dict[str, str]:
 def _recorded(value: Any) -> tuple[bytes, set[str]]:
     pickled = io.BytesIO()
     recorder = _Recorder(pickled)
-    recorder.dump(value)
+    try:
+        recorder.dump(value)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"The study holds something that can be neither stored nor sent to a cluster ({error}). "
+            "Create it inside the generator or method, or run on threads with store=False."
+        ) from None
     return pickled.getvalue(), recorder.modules | {__name__}
 
 
 def _version(package: str) -> str:
-    if package in ("numpy", "scipy", "numba", "pandas"):
-        __import__(package)
+    if package in _UNDERNEATH:
+        return version(package)
     return str(getattr(sys.modules.get(package), "__version__", ""))
 
 
