@@ -35,6 +35,7 @@ parts:
       - file: book/reference/commands
       - file: book/reference/api
       - file: book/reference/contextual
+      - file: book/reference/lmm
       - file: book/reference/glmm
       - file: book/reference/twostep
       - file: book/reference/files

@@ -89,7 +89,7 @@ def design_space(
         designs = designs[cost(designs) <= budget]
     depth, most = most_drawn
     drawn = designs[:, :depth].prod(axis=1)
-    limits.within(f"{names[depth - 1]} in a sample", drawn.min(), most, "Allow smaller sizes.")
+    limits.within(f"{names[depth - 1]} in a sample", int(drawn.min()), most, "Allow smaller sizes.")
     designs = designs[drawn <= most]
     designs = designs[np.lexsort((-designs[:, 0], cost(designs)))]
     return Space(names, unit_costs, designs, cost(designs), budget)
