@@ -51,6 +51,14 @@ def test_without_split_terms_both_are_the_random_intercept_model():
         assert_allclose(fit.params, lmm.params, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::nestwise.BoundaryWarning")
+def test_the_higher_of_two_maxima_is_found():
+    for seed in range(12):  # slopes this far apart, under one coefficient, give two maxima
+        data = Population([3, -1, -1], [1, 5, 4], [1, 0, 0]).rows(15, 2, 4, np.random.default_rng(seed))
+        fit = nw.contextual("y ~ x", data, "group", covariate="manifest", split=[], cov_type="model")
+        assert fit.llf == pytest.approx(nw.lmm("y ~ x + (1 | group)", data, reml=False).llf, abs=1e-6)
+
+
 def test_derived_quantities_on_balanced_data(case):
     data = case("three_level")
     fit = nw.contextual("y ~ x", data, GROUPS, covariate="latent", cov_type="robust")

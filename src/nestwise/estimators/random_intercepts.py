@@ -1,5 +1,6 @@
 """Maximum likelihood for several responses with random intercepts: start, optimise, covariance."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,9 +52,12 @@ def optimise(data: Statistics, p: int, live: np.ndarray) -> Optimum:
     free_coef[data.varying[data.varying < p]] = live[0]
     free_sigma = (live[:, :, None] & live[:, None, :])[:, np.tri(d, dtype=bool)]
     free = np.concatenate((free_coef.ravel(), free_sigma.ravel()))
-    coef, sigma = _start(data, free_coef, live)
-    start = evaluate(data, coef, sigma, -1, True)
-    code, evaluated, bread, reliabilities = maximise(data, coef, sigma, free, -1, start)
+    found = []
+    for coef, sigma in _starts(data, free_coef, live):
+        start = evaluate(data, coef, sigma, -1, True)
+        found.append((coef, sigma, *maximise(data, coef, sigma, free, -1, start)))
+    best = max(found, key=lambda end: end[3][0] if end[2] <= status.BOUNDARY else -np.inf)
+    coef, sigma, code, evaluated, bread, reliabilities = best
 
     rows, groups, inside = data.sizes.sum(), len(data.sizes), live[0].sum()
     llf = evaluated[0] - 0.5 * np.log(2 * np.pi) * (inside * (rows - groups) + d * groups)
@@ -101,13 +105,35 @@ def cluster_means(data: Statistics, values: Floats) -> Floats:
     return np.repeat(means, np.diff(data.first), axis=0)
 
 
-def _start(data: Statistics, free_coef: np.ndarray, live: np.ndarray) -> tuple[Floats, Floats]:
-    """Start from least squares, and from the residuals' observed spread at each level."""
+def _starts(data: Statistics, free_coef: np.ndarray, live: np.ndarray) -> Iterator[tuple[Floats, Floats]]:
+    """Start from least squares, and from each other place near which a maximum can lie.
+
+    A regressor whose slopes at two levels differ, but which has one coefficient, can give two maxima:
+    one near the lower level's slope, with a large variance above, and one near least squares, with little.
+    """
     p, d = free_coef.shape
     within, between = (part[: p + d, : p + d] for part in cross_products(data))
-    total, coef = within + between, np.zeros((p, d))
-    for i, used in enumerate(map(np.flatnonzero, free_coef.T)):
-        coef[used, i] = np.linalg.solve(total[used[:, None], used], total[used, p + i])
+    means, top = data.means[:, : p + d], between
+    if three_levels := len(data.sizes) >= len(data.first):
+        top = (means.T * data.sizes) @ cluster_means(data, means)
+    strata = np.array([within, between - top, top])
+    present = strata.diagonal(axis1=1, axis2=2)[:, :p] > 1e-10 * data.sizes.sum()
+    weightings = [(1.0, 1.0, 1.0)]
+    if (present.sum(axis=0) > 1).any():
+        weightings += [(1, 1e-3, 1e-6), (1, 1, 1e-3)] if three_levels else [(1, 1, 1e-3)]
+    for weights in weightings:
+        total, coef = np.tensordot(weights, strata, 1), np.zeros((p, d))
+        for i, used in enumerate(map(np.flatnonzero, free_coef.T)):
+            coef[used, i] = np.linalg.solve(total[used[:, None], used], total[used, p + i])
+        sigma = _spread(data, coef, within) * (live[:, :, None] & live[:, None, :])
+        if len(weightings) > 1 and weights[1] == 1:
+            yield coef.copy(), sigma * np.reshape([1, 1e-3, 1e-3 / weights[2]], (3, 1, 1))
+        yield coef, sigma
+
+
+def _spread(data: Statistics, coef: Floats, within: Floats) -> Floats:
+    """Estimate the covariance (3, d, d) of the residuals at each level from their observed spread."""
+    p, d = coef.shape
     contrast = np.vstack((-coef, np.eye(d)))
     residuals = data.means[:, : p + d] @ contrast
     groups, clusters = len(data.sizes), len(data.first) - 1
@@ -122,7 +148,7 @@ def _start(data: Statistics, free_coef: np.ndarray, live: np.ndarray) -> tuple[F
         spread, below = sigma[level].diagonal(), noise[level - 1].diagonal()
         kept = np.sqrt(np.clip(1 - below / (spread + 1e-300), 0.1, 1))
         sigma[level] = sigma[level] * np.outer(kept, kept) + np.diag(0.02 * below)
-    return coef, sigma * (live[:, :, None] & live[:, None, :])
+    return sigma
 
 
 def _leverage(data: Statistics, p: int) -> Floats:

@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib as mpl
+import matplotlib.pyplot as plt
 from cycler import cycler
 
 # Okabe and Ito's palette, which stays distinct for colour-blind readers.
@@ -53,6 +54,7 @@ def themed(draw: Callable[Arguments, Drawing]) -> Callable[Arguments, Drawing]:
 
     @wraps(draw)
     def in_theme(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Drawing:
+        plt.draw_if_interactive()  # loads the backend, whose own settings must outlast the context
         with mpl.rc_context(STYLE):
             return draw(*args, **kwargs)
 
