@@ -81,10 +81,10 @@ def test_arrays_that_do_not_go_together_are_refused(change):
         fit_many(x, z, y, **{"starts": starts, "blocks": [0, 0]} | change)
 
 
-def shortfall(x, z, y, starts, blocks, rng):
+def shortfall(x, z, y, starts, blocks, rng, outer=0, clusters=None):
     """Return how far the fit's log-likelihood is below the best of 25 descents from random points."""
-    model = structure(blocks, x.shape[1])
-    groups = compress(standard_rows(x, z, y, model, starts)[0], model)
+    model = structure(blocks, x.shape[1], outer)
+    groups = compress(standard_rows(x, z, y, model, starts, clusters=clusters)[0], model)
     state, k = new_state(groups, model), len(model.pairs)
     others = [
         maximise(groups, model, state, rng.normal(size=k) * 10 ** rng.uniform(-2, 0.3, k)) for _ in range(25)
@@ -116,6 +116,20 @@ def test_the_higher_of_two_maxima_is_found(copies, far, winner):
     assert maxima[winner] > maxima[1 - winner] + 0.1
     data = pd.DataFrame({"y": inside + means.repeat(sizes), "g": np.arange(len(sizes)).repeat(sizes)})
     assert nw.lmm("y ~ 1 + (1 | g)", data, reml=False).llf == pytest.approx(maxima[winner], abs=1e-6)
+
+
+def test_a_top_level_that_disagrees_about_a_slope_does_not_hide_the_highest_maximum():
+    rng, rows = np.random.default_rng(1), np.arange(1440)
+    top, ones = 4 * rng.normal(size=120)[rows // 12], np.ones((1440, 2))
+    design = np.column_stack([ones[:, 0], top + rng.normal(size=360)[rows // 4]])
+    y = np.linspace(1, 8, 15)[:, None] * top + rng.normal(size=(15, 1440))
+    y += 3 * rng.normal(size=120)[rows // 12] + rng.normal(size=360)[rows // 4]
+    starts, options = np.arange(0, 1441, 4), {"outer": 1, "clusters": np.arange(0, 361, 3)}
+    assert max(shortfall(design, ones, one, starts, [0, 1], rng, **options) for one in y) < 1e-4
+    best, first = (
+        fit_many(design, ones, y, starts, [0, 1], restarts=r, **options).llf for r in (True, False)
+    )
+    assert (first < best - 1).any()
 
 
 def test_a_maximum_near_least_squares_does_not_hide_the_one_within_groups():

@@ -7,7 +7,7 @@ from nestwise.kernels import status
 from nestwise.kernels.linalg import Floats
 from nestwise.kernels.linear_clusters import condition_effects
 from nestwise.kernels.linear_groups import Groups, Model, Rows
-from nestwise.kernels.linear_likelihood import State
+from nestwise.kernels.linear_likelihood import State, explain_tile, whiten_tile
 from nestwise.kernels.linear_search import maximise
 
 
@@ -28,7 +28,11 @@ def predict_effects(
     G - G Z' inv(V) Z G. `state` is at the optimum; `scale` takes the effects to the data's scale.
     """
     gain, outer = scale @ (state.root @ state.root)[:-1, :-1], len(state.summed)
-    means, spreads = condition_effects(groups, state, rows.clusters, gain)
+    means, spreads = np.zeros((2, max(len(rows.counts), len(rows.clusters) - 1), len(gain)))
+    for tile, bounds in enumerate(groups.bounds):  # looping in the kernel would compile these two again
+        whiten_tile(groups, state, tile)
+        explain_tile(state, bounds)
+        condition_effects(groups, state, tile, rows.clusters, gain, means, spreads)
     for e, prior in enumerate((gain * scale).sum(axis=1)):
         spreads[:, e] = np.sqrt(np.maximum(prior - spreads[:, e], 0.0))
     levels = [np.s_[: len(rows.clusters) - 1, :outer]] * (outer > 0) + [np.s_[: len(rows.counts), outer:]]

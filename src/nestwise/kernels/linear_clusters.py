@@ -58,31 +58,32 @@ def cluster_scores(rows: Rows, groups: Groups, model: Model, state: State) -> Fl
     return scores
 
 
-@kernel
+@kernel(_nrt=False)
 def condition_effects(
-    groups: Groups, state: State, clusters: Integers, gain: Floats
-) -> tuple[Floats, Floats]:
-    """Return ``gain @ Z' inv(V) r`` and the diagonal of ``gain @ Z' inv(V) Z @ gain.T`` for each group.
+    groups: Groups, state: State, t: int, clusters: Integers, gain: Floats, means: Floats, learnt: Floats
+) -> None:
+    """Add ``gain @ Z' inv(V) r`` and the diagonal of ``gain @ Z' inv(V) Z @ gain.T`` for tile `t`.
 
-    Both are (groups, q); the columns of the top level's effects have a row for each cluster instead.
+    `state` holds that tile. `means` and `learnt` are (groups, q); the columns of the top level's
+    effects have a row for each cluster instead.
     """
     q, outer, first = len(gain), len(state.summed), len(state.weights)
-    size = max(clusters[-1], len(clusters) - 1)
-    means, learnt = np.zeros((size, q)), np.zeros((size, q))
-    white, pulled = np.empty((q, *state.white.shape[1:])), np.empty((q, *state.pulled.shape[1:]))
-    for t in range(len(groups.stack)):
-        whiten_tile(groups, state, t)
-        explain_tile(state, groups.bounds[t])
-        combine(state.white, first + outer + len(groups.within), gain, white, 0)
-        combine(state.pulled, 0, gain, pulled, 0)
-        for k in range(groups.firsts[t], groups.firsts[t + 1]):
-            low, high = groups.bounds[t, k - groups.firsts[t]], groups.bounds[t, k + 1 - groups.firsts[t]]
-            for e in range(q):
-                for slot in range(low if e < outer else low + outer, high):
-                    at = k if e < outer else clusters[k] + slot - low - outer
-                    means[at, e] += pulled[e, 0, slot]
-                    for i in range(white.shape[1]):
-                        learnt[at, e] += white[e, i, slot] ** 2
-                    for c in range(first, first if e < outer else first + outer):
-                        learnt[at, e] -= pulled[e, c, slot] ** 2
-    return means, learnt
+    z_at = first + outer + len(groups.within)
+    for k in range(groups.firsts[t], groups.firsts[t + 1]):
+        low, high = groups.bounds[t, k - groups.firsts[t]], groups.bounds[t, k + 1 - groups.firsts[t]]
+        for e in range(q):
+            for slot in range(low if e < outer else low + outer, high):
+                at = k if e < outer else clusters[k] + slot - low - outer
+                means[at, e] += _mix(gain[e], state.pulled, 0, slot)
+                for i in range(state.white.shape[1]):
+                    learnt[at, e] += _mix(gain[e], state.white[z_at:], i, slot) ** 2
+                for c in range(first, first if e < outer else first + outer):
+                    learnt[at, e] -= _mix(gain[e], state.pulled, c, slot) ** 2
+
+
+@kernel(inline="always")
+def _mix(weights: Floats, stack: Floats, row: int, slot: int) -> float:
+    total = 0.0
+    for c in range(len(weights)):
+        total += weights[c] * stack[c, row, slot]
+    return total

@@ -207,7 +207,7 @@ def compress(rows: Rows, model: Model) -> Groups:
     return Groups(stack, real, firsts, bounds, within, spare, nobs, units, _imbalance(counts, clusters))
 
 
-@kernel
+@kernel(_nrt=False)
 def _imbalance(counts: Floats, clusters: Integers) -> float:
     least, most, least_total, most_total = np.inf, 0.0, np.inf, 0.0
     for k in range(len(clusters) - 1):
@@ -220,7 +220,7 @@ def _imbalance(counts: Floats, clusters: Integers) -> float:
     return max(most / least, most_total / least_total)
 
 
-@kernel
+@kernel(_nrt=False)
 def column_product(groups: Groups, a: int, b: int) -> float:
     """Return the product of two columns of the stack, summed over all its tiles."""
     total = 0.0

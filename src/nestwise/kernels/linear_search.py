@@ -14,6 +14,7 @@ from nestwise.kernels.linear_likelihood import State, evaluate
 _FEW_CLUSTERS = 100
 _UNEQUAL = 20.0  # the largest group over the smallest
 _DISAGREEMENT = 0.2  # Hausman's statistic, over the number of clusters
+_FLAT = 1e-7  # of the variation in x: what is left of a column that does not vary at a level
 _NEAR = 2.0  # standard errors between a standard deviation and zero
 
 
@@ -33,7 +34,7 @@ def maximise(groups: Groups, model: Model, state: State, near: Floats) -> Optimu
         if attempt == 0 or (converged and found.deviance < rival):
             best, rival, known = found, found.deviance if converged else np.inf, found.root
         attempt += 1
-    if planned > 1:
+    if planned > 1 or model.outer > 0:
         evaluate(groups, model, state, best.root)
     return best
 
@@ -71,9 +72,9 @@ def _starting_root(groups: Groups, model: Model, attempt: int) -> Floats:
     return root
 
 
-@kernel
+@kernel(inline="always")
 def _attempts(groups: Groups, model: Model, state: State, first: Optimum) -> int:
-    """Return how many attempts to make in all, given the `first`, at which `state` is.
+    """Return how many attempts to make in all, given the `first`, at which `state` starts.
 
     Second maxima arise with few clusters, where large and small groups disagree, and where the
     levels disagree about a coefficient. That shows in how much of a level's sum of squares other
@@ -95,7 +96,7 @@ def _attempts(groups: Groups, model: Model, state: State, first: Optimum) -> int
             excess += residual[i] * groups.within[i, j] * residual[j]
     if excess > limit * root[-1] ** 2:
         return most
-    planned, axes_cov = 4 if model.outer else 1, np.empty((k, k))
+    planned, axes_cov = 1, np.empty((k, k))
     invert(first.hessian, axes_cov)
     for b in range(k):
         if pairs[b, 0] != pairs[b, 1]:
@@ -107,7 +108,18 @@ def _attempts(groups: Groups, model: Model, state: State, first: Optimum) -> int
         distance = along / length  # from zero, in steps along this axis; half the level's sum of squares
         if distance < _NEAR * math.sqrt(2.0 * axes_cov[b, b]):
             planned = max(planned, 3)
-        elif _explained(first.beta_slopes[b], first.cov_slopes[b]) * groups.units[b] > 2.0 * distance * limit:
+        else:
+            share = _explained(first.beta_slopes[b], first.cov_slopes[b], _FLAT) / (2.0 * distance)
+            if share * groups.units[b] > limit:
+                return most
+    if model.outer > 0:  # compare with the coefficients within clusters, which huge top-level variances give
+        change, huge = state.beta.copy(), root.copy()
+        for a in range(k):
+            huge[a] += 100.0 * (root[a] + root[-1]) * (pairs[a, 0] == pairs[a, 1] < model.outer)
+        evaluate(groups, model, state, huge)
+        for i in range(len(change)):
+            change[i] -= state.beta[i]
+        if _explained(change, state.cov, 0.0) > limit:
             return most
     return planned
 
@@ -116,15 +128,15 @@ def _attempts(groups: Groups, model: Model, state: State, first: Optimum) -> int
 def _least_within(groups: Groups) -> float:
     """Return the residual sum of squares of the regression within groups."""
     p = len(groups.within) - 1
-    return groups.within[p, p] - _explained(groups.within[p][:p], groups.within)
+    return groups.within[p, p] - _explained(groups.within[p][:p], groups.within, _FLAT)
 
 
 @kernel
-def _explained(products: Floats, squares: Floats) -> float:
-    """Return ``products @ inv(squares) @ products``, leaving out directions with next to no variation."""
+def _explained(products: Floats, squares: Floats, floor: float) -> float:
+    """Return ``products @ inv(squares) @ products``, without directions below `floor` times the trace."""
     p, total, ridge = len(products), 0.0, 1e-300
     for i in range(len(squares)):
-        ridge += 1e-7 * abs(squares[i, i])
+        ridge += floor * abs(squares[i, i])
     inverse = np.empty((p, p))
     for i in range(p):
         for j in range(p):
