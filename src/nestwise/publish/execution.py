@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import click
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
@@ -74,7 +75,7 @@ class Executor:
         except papermill.PapermillExecutionError as error:
             if error.ename in _SHORT_ERRORS:
                 raise _SHORT_ERRORS[error.ename](error.evalue) from None
-            trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
+            trace = click.unstyle("\n".join(error.traceback))
             raise BuildError(f"Cell {error.exec_count} raised {error.ename}.\n{trace}") from None
         except DeadKernelError:
             raise BuildError(

@@ -12,6 +12,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
+import click
 import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell, new_output
@@ -82,12 +83,12 @@ class Stage:
         sphinx = subprocess.run(
             [sys.executable, "-P", "-c", command, "build", ".", "--all", "-W", "--keep-going", "-q"],
             cwd=self._folder,
-            env=os.environ | {"NO_COLOR": "1", "PYTHONUTF8": "1"},
+            env=os.environ | {"PYTHONUTF8": "1"},
             capture_output=True,
             encoding="utf-8",
         )
         if sphinx.returncode:
-            problems = sphinx.stderr.replace(f"{self._folder.resolve()}{os.sep}", "")
+            problems = click.unstyle(sphinx.stderr).replace(f"{self._folder.resolve()}{os.sep}", "")
             # After Sphinx's own messages, jupyter-book raises an error that only points back to them.
             shown = problems.rsplit("Traceback (most recent call last):", 1)[0].strip() or problems
             raise BuildError(f"The pages have problems.\n{shown}")
