@@ -52,12 +52,12 @@ def optimise(data: Statistics, p: int, live: np.ndarray) -> Optimum:
     free_coef[data.varying[data.varying < p]] = live[0]
     free_sigma = (live[:, :, None] & live[:, None, :])[:, np.tri(d, dtype=bool)]
     free = np.concatenate((free_coef.ravel(), free_sigma.ravel()))
-    found = []
+    found: list[tuple] = []
     for coef, sigma in _starts(data, free_coef, live):
         start = evaluate(data, coef, sigma, -1, True)
         found.append((coef, sigma, *maximise(data, coef, sigma, free, -1, start)))
-    best = max(found, key=lambda end: end[3][0] if end[2] <= status.BOUNDARY else -np.inf)
-    coef, sigma, code, evaluated, bread, reliabilities = best
+    heights = [llf if code <= status.BOUNDARY else -np.inf for _, _, code, (llf, _, _), _, _ in found]
+    coef, sigma, code, evaluated, bread, reliabilities = found[np.argmax(heights)]
 
     rows, groups, inside = data.sizes.sum(), len(data.sizes), live[0].sum()
     llf = evaluated[0] - 0.5 * np.log(2 * np.pi) * (inside * (rows - groups) + d * groups)

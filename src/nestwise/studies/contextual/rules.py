@@ -88,11 +88,12 @@ def _rule(sizes: pd.DataFrame, capped: bool) -> str:
             bounds += [(f"{a} ≤ {SYMBOLS[name]} ≤ {b}", (column >= a) & (column <= b)) for a, b in pairs]
         choices.append(bounds)
     boxes = {}
-    for bounds in itertools.product(*choices):
-        inside = bounds[0][1] & bounds[1][1] & bounds[2][1]
+    for box in itertools.product(*choices):
+        inside = box[0][1] & box[1][1] & box[2][1]
         if near[inside].all() and met[inside].sum() >= 0.9 * inside.sum():
-            boxes[", ".join(text for text, _ in bounds if text) or "nearly all"] = inside
-    chosen, left = [], met.copy()
+            boxes[", ".join(text for text, _ in box if text) or "nearly all"] = inside
+    chosen: list[str] = []
+    left = met.copy()
     while boxes and len(chosen) < 2:
         best = max(boxes, key=lambda text: ((boxes[text] & left).sum(), -len(text)))
         if (boxes[best] & left).sum() < (0.1 * met.sum() if chosen else 1):

@@ -187,8 +187,8 @@ def _supplementary_claims(card: Scorecard, supplements: pd.DataFrame) -> None:
                 "The paper's text does not say whether it kept them.",
             )
 
-    keys = [(m, k, q) for m in ("manifest", "latent") for k in (2, 3) for q in ("coverage", "power")]
-    _, gap, error = max((change("unbalanced", *key) for key in keys), key=lambda found: abs(found[1]))
+    cells = [(m, k, q) for m in ("manifest", "latent") for k in (2, 3) for q in ("coverage", "power")]
+    _, gap, error = max((change("unbalanced", *key) for key in cells), key=lambda found: abs(found[1]))
     card.claim(
         "Method",
         "Unbalanced groups do not change the conclusions",
