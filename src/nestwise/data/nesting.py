@@ -65,13 +65,15 @@ def nest(frame: pd.DataFrame, groups: Sequence[Sequence[str]]) -> tuple[Integers
     for level in groups:
         for name in (name for name in level if name not in seen):
             codes, count = _ranks(columns[name])
-            key, size = key * count + codes if seen else codes, size * count
-            if size > 2**31:
+            if size * count > 2**62:
                 key, size = _ranks(pd.Series(key))
+            key, size = key * count + codes if seen else codes, size * count
             seen.append(name)
         level_keys.append((":".join(level), key, list(seen)))
     order, shuffled = np.arange(len(key)), bool((key[1:] < key[:-1]).any())
-    if shuffled:
+    if shuffled and size > 2**31:
+        order = np.argsort(key, kind="stable")
+    elif shuffled:
         order = np.sort(key << 32 | order) & 2**32 - 1  # several times faster than a stable argsort
     levels = []
     for name, key, names in level_keys:

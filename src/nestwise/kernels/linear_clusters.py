@@ -26,8 +26,9 @@ def cluster_scores(rows: Rows, groups: Groups, model: Model, state: State) -> Fl
     pooled = 1.0 / sigma**2 if sigma > 0.0 else 0.0
     scores = np.zeros((p + len(pairs), n_clusters))
     for t in range(len(groups.stack)):
-        whiten_tile(groups, state, t)
-        explain_tile(state, groups.bounds[t])
+        if len(groups.stack) > 1:  # a single tile is still there
+            whiten_tile(groups, state, t)
+            explain_tile(state, groups.bounds[t])
         low, high = groups.firsts[t], groups.firsts[t + 1]
         bounds, residual = groups.bounds[t][: high - low + 1], scores[-1][low:high]
         for a in range(p):
@@ -81,7 +82,7 @@ def condition_effects(
                     learnt[at, e] -= _mix(gain[e], state.pulled, c, slot) ** 2
 
 
-@kernel(inline="always")
+@kernel(_nrt=False)
 def _mix(weights: Floats, stack: Floats, row: int, slot: int) -> float:
     total = 0.0
     for c in range(len(weights)):

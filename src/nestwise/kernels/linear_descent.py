@@ -144,7 +144,7 @@ def descend(
             if convex and iteration == 0 and gain < _GAIN:
                 code = status.CONVERGED
                 break
-            if (convex and gain < 0.1 * _GAIN) or travelled > 1.0:
+            if (convex and gain < 0.5 * _GAIN) or travelled > 1.0:
                 break
             length, value, trial = min(1.0, 0.6 / reach), np.inf, root
             for _ in range(25):

@@ -13,6 +13,7 @@ from nestwise.kernels.linear_groups import Groups, Model, Rows, compress, identi
 from nestwise.kernels.linear_likelihood import State, new_state
 from nestwise.kernels.linear_search import maximise
 from nestwise.kernels.roots import square_jacobian
+from nestwise.kernels.stacks import add_products
 
 
 class Solutions(NamedTuple):
@@ -74,12 +75,7 @@ def _record(
     _copy(state.cov, out.cov[r])
     _copy(triangle, out.triangle[r])
     _copy(square_jacobian(best.root, model.pairs), out.jacobian[r])
-    for a in range(len(scores)):
-        for b in range(a + 1):
-            total = 0.0
-            for k in range(scores.shape[1]):
-                total += scores[a, k] * scores[b, k]
-            out.meat[r, a, b] = out.meat[r, b, a] = total
+    add_products(scores.reshape((len(scores), 1, scores.shape[1])), np.int64(0), out.meat[r])
 
 
 @kernel

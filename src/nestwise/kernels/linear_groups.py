@@ -133,7 +133,7 @@ def _tile(clusters: Integers, outer: int) -> tuple[Integers, Integers, int]:
     return firsts[: tiles + 1], bounds, slots
 
 
-@kernel(inline="always")
+@kernel(_nrt=False, fastmath={"contract"})
 def _rotate(table: Floats, pivot: int, low: int, high: int, floor: float, parts: Floats) -> bool:
     """Project column `pivot` out of the later ones, on the rows of one group.
 

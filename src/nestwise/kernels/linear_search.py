@@ -15,7 +15,7 @@ _FEW_CLUSTERS = 100
 _UNEQUAL = 20.0  # the largest group over the smallest
 _DISAGREEMENT = 0.2  # Hausman's statistic, over the number of clusters
 _FLAT = 1e-7  # of the variation in x: what is left of a column that does not vary at a level
-_NEAR = 2.0  # standard errors between a standard deviation and zero
+_NEAR = 1.0  # standard errors between a standard deviation and zero
 
 
 @kernel

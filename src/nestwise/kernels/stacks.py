@@ -46,7 +46,14 @@ def add_products(stack: Floats, first: int, totals: Floats) -> None:
 @kernel(_nrt=False)
 def add_dots(stack: Floats, a: int, b: int, bounds: Integers, weight: float, totals: Floats) -> None:
     """Add `weight` times the product of two columns to `totals`, for each run of groups in `bounds`."""
+    single = True  # with two levels each run is one group, and the loop can be vectorised
+    for k in range(len(bounds)):
+        single &= bounds[k] == k
     for i in range(stack.shape[1]):
+        if single:
+            for k in range(len(bounds) - 1):
+                totals[k] += weight * stack[a, i, k] * stack[b, i, k]
+            continue
         for k in range(len(bounds) - 1):
             total = 0.0
             for g in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
