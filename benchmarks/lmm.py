@@ -93,7 +93,7 @@ def ten_million_rows() -> Comparison:
     ours(NESTED, data)
     note = f"Peak memory, with the data: {tracemalloc.get_traced_memory()[1] / 1e9:.1f} GB."
     tracemalloc.stop()
-    times = [cpu_time(partial(ours, NESTED, part), warm=False) for part in (data, data[:1_000_000])]
+    times = [cpu_time(partial(ours, NESTED, part), budget=6) for part in (data, data[:1_000_000])]
     return scaling("nw.lmm, three levels, 10 x 10, 10,000,000 rows", times[0], times[1], note)
 
 
