@@ -48,6 +48,7 @@ sphinx:
       use_fullscreen_button: false
       toc_title: On this page
     myst_dmath_allow_digits: false  # or "$5 to $10" becomes math
+    smartquotes: false  # or a computed call, or a label, gets curly quotes
     myst_heading_anchors: 3
     nb_render_markdown_format: myst
     nb_code_prompt_show: Show code

@@ -42,6 +42,7 @@ parts:
       - file: book/reference/check
       - file: book/reference/plan
       - file: book/reference/simulation
+      - file: book/reference/benchmarks
       - file: book/reference/data-sources
       - file: book/reference/glossary
       - file: book/reference/architecture

@@ -50,6 +50,13 @@ def test_drawing_statistics_is_drawing_rows(spread):
         assert stats.ks_2samp(drawn[field].to_numpy().reshape(3, -1).T, from_rows).pvalue.min() > 0.001
 
 
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_more_replications_extend_fewer(spread):
+    study = Design([15], [5], [5], ["SML"]).study(spread=spread)
+    few, more = (run(study, reps).replications().query("rep < 3")["estimate"] for reps in (3, 8))
+    assert few.tolist() == more.tolist()
+
+
 def test_slopes_tend_to_their_closed_forms():
     design = Design([400], [5], [5], ["SLS"])
     means = run(design.study(), 1000).summary().query("measure == 'mean'")

@@ -58,6 +58,15 @@ def readable(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
     """Return a table as text, with plain headings for the columns of ``tidy()``."""
     text = table.astype(object).map(format_number, digits=digits)
     headings = dict(_HEADINGS)
+    if {"estimate", "se"} <= set(
+        table.columns
+    ):  # show a small standard error to two figures, and its row alike
+        places = [
+            max(digits, 1 - math.floor(math.log10(se))) if se > 1e-6 else digits
+            for se in table["se"].clip(upper=1)
+        ]
+        for name in {"estimate", "se", "lower", "upper"} & set(table.columns):
+            text[name] = list(map(format_number, table[name], places))
     if {"statistic", "df", "p_value"} <= set(table.columns):
         text["p_value"] = ["<0.001" if p < 0.001 else format_number(p) for p in table["p_value"]]
         text["statistic"] = [format_number(round(t, 2), 2) for t in table["statistic"]]

@@ -116,7 +116,7 @@ def scorecard(card: Scorecard) -> None:
 
 def verdicts(rows: pd.DataFrame) -> None:
     """Show the tally of a scorecard's rows by exhibit, and under it the rows of each verdict, folded."""
-    tally = pd.crosstab(rows["exhibit"], rows["verdict"]).reindex(rows["exhibit"].unique())
+    tally = pd.crosstab(rows["exhibit"], rows["verdict"])
     tally = tally.reindex(columns=VERDICTS, fill_value=0).rename_axis(index="Exhibit", columns=None)
     table(tally, "How many of the paper's numbers and claims this run reproduces.")
     for verdict, part in rows.groupby("verdict"):

@@ -46,7 +46,8 @@ def draw(study: Study, seed: int, block: Block) -> Any:
     """Draw a block's samples. Fewer of them are always the start of more."""
     rng = stream(seed, block.condition, block.number)
     if study.batched:
-        return study.generate(block.condition, rng, study.block_size)[: block.count]
+        size = block.count if study.in_order else study.block_size
+        return study.generate(block.condition, rng, size)[: block.count]
     return (study.generate(block.condition, rng) for _ in range(block.count))
 
 

@@ -85,7 +85,9 @@ def study_key(study: Study, seed: int) -> str:
     That is the generator and methods with every value that they capture, the source of the modules
     that they reach, and the versions of the packages underneath.
     """
-    pickled, modules = _recorded((study.generate, dict(study.methods), study.batched, study.block_size, seed))
+    pickled, modules = _recorded(
+        (study.generate, dict(study.methods), study.batched, study.block_size, study.in_order, seed)
+    )
     # After an edit, the files no longer describe the loaded code: share nothing with other processes.
     private = _PROCESS if edited_since_start(modules) else ""
     return hashlib.sha256(pickled + repr((code_versions(modules), private)).encode()).hexdigest()[:20]

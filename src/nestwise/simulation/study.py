@@ -60,6 +60,9 @@ class Study:
         sliced, and ``method(condition, samples)`` returns `Estimates`.
     block_size : int
         Replications on one random stream. It is part of the study: changing it changes the draws.
+    in_order : bool
+        Whether a batched `generate` draws its samples one after another, so that asking for fewer gives
+        the first of more. A short block then costs only its own draws.
     to_frame : ``to_frame(condition, samples, index)``, optional
         Turns one sample of a batched block into a DataFrame, for `Simulation.replay`.
 
@@ -84,6 +87,7 @@ class Study:
     truth: Mapping[str, float] | Callable[[Condition], Mapping[str, float]]
     batched: bool = False
     block_size: int = 50
+    in_order: bool = False
     to_frame: Callable[[Condition, Any, int], pd.DataFrame] | None = None
 
     def __post_init__(self) -> None:

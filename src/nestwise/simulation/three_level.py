@@ -111,6 +111,7 @@ def three_level_study(
         truth=lambda condition: dict(zip(TERMS, populations[condition["effects"]].slopes, strict=True)),
         batched=True,
         block_size=block_size,
+        in_order=True,
         to_frame=_replay,
     )
 

@@ -76,7 +76,7 @@ class Design:
         populations = self.populations()
         conditions = grid(n3=sorted(self.n3), n2=sorted(self.n2), n1=sorted(self.n1), effects=populations)
         methods = _MLR | _JACKKNIFE if jackknife else _MLR
-        return three_level_study(name, conditions, populations, methods, spread, 100 if spread else 500)
+        return three_level_study(name, conditions, populations, methods, spread, 100 if spread else 1000)
 
     def supplements(self) -> dict[str, Study]:
         """Return the paper's supplementary scenarios on a small grid, each one change from the baseline."""

@@ -76,7 +76,9 @@ def _judge_advice(card: Scorecard, claims: pd.DataFrame, main: Evidence, correla
             f"{what} lies more than three Monte Carlo errors {'below' if sign > 0 else 'above'} {bound:g}."
         )
         exhibit, claim, printed = claims.loc[key]
-        card.claim(exhibit, claim, printed, found.value, holds, predicate=predicate, mcse=found.mcse, why=why)
+        kind = "an RMSE ratio" if bound else "a change in bias" if key == "heavy" else "a relative bias"
+        ours = f"{kind} of {found.value:.3f}"
+        card.claim(exhibit, claim, printed, ours, holds, predicate=predicate, mcse=found.mcse, why=why)
 
     def above(key: str, found: Finding, bound: float, what: str) -> None:
         below(key, found, bound, what, sign=-1)
