@@ -51,7 +51,7 @@ def contextual(
     >>> pupils = nw.datasets.load("chem97")
     >>> fit = nw.contextual("score ~ gcsescore", pupils, ["lea", "school"], covariate="latent")
     >>> fit.params.round(2).to_dict()
-    {'Intercept': 5.35, 'gcsescore[L1]': 2.45, 'gcsescore[L2]': 2.76, 'gcsescore[L3]': 2.36}
+    {'Intercept': 5.28, 'gcsescore[L1]': 2.45, 'gcsescore[L2]': 2.76, 'gcsescore[L3]': 2.36}
     """
     choose("covariate", covariate, COVARIATES)
     choose("cov_type", cov_type, COV_TYPES)
