@@ -108,6 +108,11 @@ def test_scorecard_covers_the_tables_and_judges_only_a_full_run(whole_grid):
     assert tables.table2(whole_grid).shape == (18, 4)
 
 
+def test_table_1_takes_a_level_with_no_effect_and_no_variance():
+    table = tables.table1(Design(effects=[], own_effects={"nil": [1, 0, 0, 3, 0.3, 0]}))
+    assert table["Standardised: ours"].tolist() == [0.5, 0, 0]
+
+
 def test_figure_shows_the_results_of_each_panel(whole_grid):
     small = summaries.small_samples(whole_grid)
     assert len(small[["n3", "n2", "n1"]].drop_duplicates()) == 86

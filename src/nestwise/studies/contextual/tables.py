@@ -34,7 +34,7 @@ def table1(design: Design) -> pd.DataFrame:
     for name, population in design.populations().items():
         for k, (b, x, e) in enumerate(zip(*vars(population).values(), strict=True)):
             printed = paper[f"standardized{k + 1}"].get(name, "–")
-            rows.append((name, str(k + 1), b, e, x, printed, b * (x / (b * b * x + e)) ** 0.5))
+            rows.append((name, str(k + 1), b, e, x, printed, b and b * (x / (b * b * x + e)) ** 0.5))
     columns = ["Slope", "Residual variance", "Variance of x", "Standardised: paper", "Standardised: ours"]
     return pd.DataFrame(rows, columns=["Effect set", "Level", *columns]).set_index(["Effect set", "Level"])
 
