@@ -27,7 +27,16 @@ class Dropped:
 
 def names_of(names: str | Iterable[str] | None) -> list[str]:
     """Return one name, several or none as a list."""
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
+    if isinstance(names, Iterable) and not isinstance(names, str | set | pd.Series | pd.DataFrame):
+        return [column_name(name) for name in names]
+    return [] if names is None else [column_name(names)]
+
+
+def column_name(name: object) -> str:
+    """Return `name`, unless it is something else, such as the column itself."""
+    if not isinstance(name, str):
+        raise UsageError(f"Give a column by its name, not as {type(name).__name__}.")
+    return name
 
 
 def find_column(data: pd.DataFrame, name: str) -> pd.Series:
@@ -36,9 +45,7 @@ def find_column(data: pd.DataFrame, name: str) -> pd.Series:
         raise DataError(
             f"The data must be a DataFrame, not {type(data).__name__}; nw.read_table reads files."
         )
-    if not isinstance(name, str):
-        raise DataError(f"Give a column by its name, not as {type(name).__name__}.")
-    labels = data.columns.tolist()
+    name, labels = column_name(name), data.columns.tolist()
     matches = [c for c in labels if c == name] or [c for c in labels if _key(c) == _key(name)]
     if len(matches) > 1:
         raise DataError(f"Several columns could be {name!r}: {listing(matches)}. Rename or drop the others.")
@@ -60,7 +67,7 @@ def complete_rows(
 
     Returns those rows, numbered from 0, their positions in the data, and what was dropped.
     """
-    faults = {f"{name!r} is missing": np.asarray(pd.isna(column.array)) for name, column in columns.items()}
+    faults = {f"{name!r} is missing": is_missing(column) for name, column in columns.items()}
     if weights is not None:
         faults[f"the weight {weights!r} is zero"] = numbers(columns[weights], weights) == 0
     faults = {reason: rows for reason, rows in faults.items() if rows.any()}
@@ -72,7 +79,15 @@ def complete_rows(
         frame = frame.take(rows).reset_index(drop=True)
     if not len(rows):
         raise DataError(" ".join(("No complete row is left to fit.", *dropped.notes())))
+    for name in (name for name, column in columns.items() if column.dtype == object):
+        frame[name] = frame[name].infer_objects()  # one missing value turns booleans into objects
     return frame, rows, dropped
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    """Mark the rows without a value. Empty text is none, as in Stata, or its rows would form a group."""
+    missing = np.asarray(pd.isna(column.array))
+    return missing if column.dtype.kind in "fiubmM" else missing | column.isin([""]).to_numpy()
 
 
 def numbers(column: pd.Series, name: str) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nestwise.data.columns import Dropped, complete_rows, find_column, numbers
+from nestwise.data.columns import Dropped, column_name, complete_rows, find_column, numbers
 from nestwise.data.formula import Formula
 from nestwise.data.matrices import Matrix, model_matrix, variables
 from nestwise.data.nesting import Level, nest
@@ -45,7 +45,7 @@ class Design:
         frame, name = self.frame, text.strip("`")
         if name in frame and frame[name].dtype.kind not in "fiu":
             frame = pd.DataFrame({name: numbers(frame[name].set_axis(self.index[self.rows]), name)})
-        matrix = model_matrix(f"0 + {text}", frame)
+        matrix = model_matrix(self.formula.response, frame)
         if len(matrix.names) != 1:
             raise DataError(f"The outcome must be one numeric column, but {text!r} is not.")
         y = matrix.values[:, 0]
@@ -61,6 +61,8 @@ class Design:
         codes, labels = pd.factorize(values, sort=True)
         if len(labels) != 2:
             raise DataError(f"A binary outcome needs two values, but {text!r} has {listing(list(labels))}.")
+        if labels.inferred_type == "string" and labels[0].casefold() > labels[1].casefold():
+            codes, labels = 1 - codes, labels[::-1]  # "no" comes before "Yes"
         event = labels[1]
         return codes.astype(float), f"{event:g}" if isinstance(event, float) else str(event)
 
@@ -88,12 +90,10 @@ def build_design(
     also
         Further columns to keep in `frame`, and in which a row must be complete.
     """
-    expressions = [f"0 + {formula.outcome}", formula.fixed, *(term.effects for term in formula.random)]
+    expressions = [formula.response, formula.fixed, *(term.effects for term in formula.random)]
     names = [name for text in expressions for name in variables(text)]
-    names += [name for level in groups for name in level] + [*also]
-    columns = {name: find_column(data, name) for name in dict.fromkeys(names)}
-    if weights is not None:
-        columns[weights] = find_column(data, weights)
+    names += [name for level in groups for name in level] + [*also] + ([] if weights is None else [weights])
+    columns = {name: find_column(data, name) for name in dict.fromkeys(map(column_name, names))}
     frame, rows, dropped = complete_rows(columns, weights)
     levels: tuple[Level, ...] = ()
     if groups:
@@ -105,6 +105,10 @@ def build_design(
     if w is not None and (bad := ~np.isfinite(w) | (w < 0)).any():
         raise DataError(f"Weights must be finite and not negative, but {weights!r} has {listing(w[bad], 3)}.")
     fixed = model_matrix(formula.fixed, frame)
-    if formula.outcome in fixed.names:
+    outcome = formula.outcome.strip("`")
+    if outcome in fixed.names or (
+        outcome in columns
+        and any(columns[n].name == columns[outcome].name for n in fixed.names if n in columns)
+    ):
         raise DataError(f"{formula.outcome!r} is both the outcome and a predictor.")
     return Design(formula, frame, rows, data.index, fixed, levels, w, dropped)

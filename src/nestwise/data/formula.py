@@ -11,6 +11,7 @@ from nestwise.errors import UsageError
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "`": "`", "'": "'", '"': '"'}
 _QUOTES = "`'\""
+_QUOTED = "|".join(f"{quote}[^{quote}]*{quote}" for quote in _QUOTES)
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,18 @@ class RandomTerm:
 
 @dataclass(frozen=True)
 class Formula:
-    """A formula in parts. `outcome`, `fixed` and each term's effects are formulaic expressions."""
+    """A formula in parts. `response`, `fixed` and each term's effects are formulaic expressions."""
 
     text: str
     outcome: str
     fixed: str
     random: tuple[RandomTerm, ...]
+
+    @property
+    def response(self) -> str:
+        """The outcome as a formulaic expression. Left of the ~, operators are arithmetic, as in R."""
+        computed = self.outcome.startswith("(") or len(_split(self.outcome, "+-*/^:%<>=&|")) > 1
+        return f"0 + I({self.outcome})" if computed else f"0 + {self.outcome}"
 
 
 def parse(text: str) -> Formula:
@@ -56,11 +63,33 @@ def parse(text: str) -> Formula:
 
 @lru_cache(maxsize=256)
 def expression(text: str) -> FormulaicFormula:
-    """Parse one side of a formula, with its terms in order of degree and then as written."""
+    """Parse one side of a formula, with its terms in order of degree and then as written.
+
+    ``^`` is a power everywhere, as in R and Stata. Inside ``I()``, Python would read it as exclusive or.
+    """
+    if "." in _split(text, "+-"):
+        raise UsageError("A formula cannot use '.' for all other columns. Name each term.")
     try:
-        return FormulaicFormula(text)
+        terms = FormulaicFormula(re.sub(rf"({_QUOTED})|\^", lambda match: match[1] or "**", text))
     except (FormulaicError, SyntaxError) as error:
         raise UsageError(f"Cannot read {text!r} in the formula: {str(error).splitlines()[0]}") from None
+    _refuse_bare_powers(text)
+    return terms
+
+
+def _refuse_bare_powers(text: str) -> None:
+    """Refuse ``x^2``, ``x*x`` and ``x:x``, which the algebra of formulas reduces to ``x``."""
+    for term in _split(re.sub(rf"({_QUOTED})|\*\*", lambda match: match[1] or "^", text), "+-"):
+        factors = _split(term, "*:")
+        for factor in factors:
+            base, *power = _split(factor, "^")
+            if base.startswith("("):
+                _refuse_bare_powers(base[1:-1])
+            elif power or factors.count(factor) > 1:
+                raise UsageError(
+                    f"In a formula, {term!r} crosses {base!r} with itself, which adds nothing. "
+                    f"For a power, write I({base}**{power[0] if power else factors.count(factor)})."
+                )
 
 
 def _has_bar(term: str) -> bool:

@@ -62,14 +62,8 @@ def match_units(macro: pd.DataFrame, units: pd.Index) -> tuple[pd.DataFrame, np.
             f"but has only {listing(list(macro.columns))}."
         )
     ours = [units.get_level_values(name) for name in keys]
-    theirs = [pd.Index(np.asarray(key.dropna())).infer_objects() for key in keys.values()]
-    for name, own, other in zip(keys, ours, theirs, strict=True):
-        if (own.dtype.kind in "fiu") != (other.dtype.kind in "fiu"):
-            raise DataError(
-                f"{name!r} is text in one table and numbers in the other: the data have "
-                f"{listing(own.unique(), 3)} and the macro table has {listing(other.unique(), 3)}. "
-                "Convert one of them."
-            )
+    for own, (name, key) in zip(ours, keys.items(), strict=True):
+        check_same_kind(name, own, key, "the macro table")
     wanted = pd.MultiIndex.from_arrays(ours)
     offered = pd.MultiIndex.from_arrays([key.astype(object) for key in keys.values()])
     relevant = offered.isin(wanted)
@@ -81,6 +75,16 @@ def match_units(macro: pd.DataFrame, units: pd.Index) -> tuple[pd.DataFrame, np.
     refuse_repeats(offered[relevant], "The macro table")
     matched = macro.drop(columns=[key.name for key in keys.values()])[relevant].set_axis(offered[relevant])
     return matched.reindex(wanted).set_axis(units), ~wanted.isin(offered)
+
+
+def check_same_kind(name: str, ours: pd.Index, theirs: pd.Series, table: str) -> None:
+    """Refuse labels that are numbers in the data and text in another `table`, or the other way round."""
+    own, other = (pd.Index(np.asarray(side.dropna().unique())).infer_objects() for side in (ours, theirs))
+    if len(other) and (own.dtype.kind in "fiu") != (other.dtype.kind in "fiu") and not other.isin(own).any():
+        raise DataError(
+            f"{name!r} is text in one table and numbers in the other: the data have {listing(own, 3)} "
+            f"and {table} has {listing(other, 3)}. Convert one of them."
+        )
 
 
 def refuse_repeats(units: pd.Index, table: str) -> None:

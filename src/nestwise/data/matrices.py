@@ -11,24 +11,36 @@ from formulaic import ModelSpec
 from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from nestwise import limits
-from nestwise.data.factors import Categories, categories, factor_columns, typed, typed_like
+from nestwise.data.factors import (
+    Categories,
+    categories,
+    factor_columns,
+    refuse_boolean_sum,
+    typed,
+    typed_like,
+)
 from nestwise.data.formula import expression
 from nestwise.data.products import Columns, multiply_out, products, wrapped
 from nestwise.errors import DataError, listing
 from nestwise.kernels.linalg import Floats
+
+_FUNCTIONS = {"sqrt": np.sqrt}  # beside formulaic's own
+_KNOWN = " A formula knows C() for categories, I(), log, exp, sqrt, center, scale, poly, bs and np.*."
 
 
 @dataclass(frozen=True)
 class Matrix:
     """A design matrix (rows, columns).
 
-    For `recode`, it keeps the `labels` of each categorical column, and formulaic's `spec` if that built it.
+    For `recode`, it keeps the `labels` of each categorical column, and, if formulaic built it, the `spec`
+    and the first and last rows of the data as `ends`.
     """
 
     values: Floats
     names: tuple[str, ...]
     spec: ModelSpec | None = None
     labels: dict[str, list] = field(default_factory=dict)
+    ends: pd.DataFrame | None = None
 
 
 @lru_cache(maxsize=256)
@@ -50,16 +62,28 @@ def model_matrix(text: str, frame: pd.DataFrame) -> Matrix:
         return _finite(Matrix(*multiply_out(terms, columns, len(frame)), labels=labels))
     values, spec = _formulaic_matrix(text, None, columns, len(frame))
     limits.within("columns in the design matrix", values.shape[1], limits.DESIGN_COLUMNS)
-    return _finite(Matrix(values, tuple(spec.column_names), spec, labels))
+    return _finite(Matrix(values, tuple(spec.column_names), spec, labels, frame.take([0, -1])))
 
 
 def recode(text: str, matrix: Matrix, frame: pd.DataFrame) -> Floats:
     """Code the complete rows of new data as `matrix` was coded from the expression `text`."""
+    if matrix.ends is not None:
+        for row in (0, -1):
+            if not np.allclose(
+                _recode(text, matrix, matrix.ends.take([row])), matrix.values[row], 1e-9, 1e-12
+            ):
+                raise DataError(
+                    f"Cannot predict from {text!r}: a term is computed from a whole column, and would mean "
+                    "something else in new rows. Use center(x) or scale(x), or make that column beforehand."
+                )
+    return _recode(text, matrix, frame)
+
+
+def _recode(text: str, matrix: Matrix, frame: pd.DataFrame) -> Floats:
     columns = {name: typed_like(frame[name], name, matrix.labels.get(name)) for name in variables(text)}
     if (terms := products(text, frozenset(matrix.labels))) is not None:
         return multiply_out(terms, columns, len(frame))[0]
-    with warnings.catch_warnings(action="error", category=DataMismatchWarning):
-        return _formulaic_matrix(text, matrix.spec, columns, len(frame))[0]
+    return _formulaic_matrix(text, matrix.spec, columns, len(frame))[0]
 
 
 def check_rank(matrix: Matrix) -> None:
@@ -94,13 +118,21 @@ def _formulaic_matrix(
         },
         index=range(rows),
     )
+    factors = [factor for term in expression(text) for factor in term.factors]
+    for factor in factors:
+        refuse_boolean_sum(factor, list(frame.select_dtypes(bool)))
+    multiplied = {name for factor in factors if "*" in factor.expr for name in factor_columns(factor)}
+    for name in multiplied.intersection(frame.select_dtypes("integer")):
+        if f"C({name}" not in text:  # products of whole numbers overflow without a word
+            frame[name] = frame[name].astype(float)
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=DataMismatchWarning):
             coder = expression(text) if spec is None else spec
-            coded = coder.get_model_matrix(frame, output="numpy", na_action="ignore", context={})
+            coded = coder.get_model_matrix(frame, output="numpy", na_action="ignore", context=_FUNCTIONS)
         return np.array(coded, dtype=float, order="C"), coded.model_spec
     except (FormulaicError, DataMismatchWarning, TypeError, ValueError) as error:
-        raise DataError(f"Cannot compute {text!r}: {str(error).splitlines()[0]}") from None
+        hint = _KNOWN if isinstance(error.__cause__, NameError) else ""
+        raise DataError(f"Cannot compute {text!r}: {str(error).splitlines()[0]}{hint}") from None
 
 
 def _finite(matrix: Matrix) -> Matrix:

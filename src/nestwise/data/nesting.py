@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nestwise.errors import DataError
+from nestwise.errors import DataError, listing
 from nestwise.kernels.linalg import Integers
 
 
@@ -92,6 +92,11 @@ def _ranks(column: pd.Series) -> tuple[Integers, int]:
         if (count := int(values.max()) - lowest + 1) <= 2**31:
             return values - lowest, count
     codes, labels = pd.factorize(column, sort=True)
+    if labels.dtype == object and (twice := labels.astype(str).duplicated()).any():
+        raise DataError(
+            f"{column.name!r} holds {listing(labels[twice])} both as text and as a number, which would "
+            "split those groups in two. Convert the column to one type."
+        )
     return codes.astype(np.int64, copy=False), len(labels)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nestwise.data.columns import find_column, names_of, numbers
+from nestwise.data.columns import column_name, find_column, is_missing, names_of, numbers
 from nestwise.data.design import Design, build_design
 from nestwise.data.formula import Formula, parse
 from nestwise.data.macro import Subset, by_reason, labels, refuse_repeats, select
@@ -66,6 +66,7 @@ def edv(
         raise DataError(
             f"The table must be a DataFrame, not {type(table).__name__}; nw.read_table reads files."
         )
+    se, nobs, cluster = (None if name is None else column_name(name) for name in (se, nobs, cluster))
     if units is not None:
         table = table.set_index([find_column(table, name) for name in names_of(units)])
         refuse_repeats(table.index, "The table")
@@ -203,7 +204,7 @@ def _left_out(
 ) -> pd.Series:
     """Return the reason for each unit that is not fitted, including those that never reached the table."""
     lost = table.take(np.setdiff1d(np.arange(len(table)), design.rows))
-    missing = pd.DataFrame({name: find_column(lost, name).isna().to_numpy() for name in design.frame})
+    missing = pd.DataFrame({name: is_missing(find_column(lost, name)) for name in design.frame})
     reasons = [f"no value of {listing(list(missing.columns[row]))}" for row in missing.to_numpy()]
     left_out = pd.Series(reasons, lost.index, dtype=object, name="reason")
     if known is None or known.empty:

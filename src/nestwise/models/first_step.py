@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.data.columns import find_column
+from nestwise.data.columns import find_column, names_of
 from nestwise.data.design import Design
 from nestwise.data.formula import parse
 from nestwise.data.macro import Subset, by_reason, constant_columns, labels, match_units, one_per_unit
@@ -165,7 +165,7 @@ class FirstStep:
         """
         parsed = parse(formula)
         outcome, column = self.find(parsed.outcome)
-        table, absent = self.by_unit(macro, [*variables(parsed.fixed), *([cluster] if cluster else [])])
+        table, absent = self.by_unit(macro, [*variables(parsed.fixed), *names_of(cluster)])
         if table[column].isna().all():
             raise DataError(f"No group gives an estimate of {outcome!r}: {by_reason(self.problems)}.")
         is_coefficient = column.startswith("_b_")

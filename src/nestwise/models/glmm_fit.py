@@ -47,8 +47,8 @@ class LogisticMixedFit(MixedFit):
         y, _ = self.design.binary_outcome()
         return self.design.unsort(y - special.expit(self._linear_predictor), "resid")
 
-    def predict(self, data: pd.DataFrame, effects: bool = True) -> pd.Series:
-        """Return the probability of the event for the rows of `data`; an incomplete row gets NaN.
+    def predict(self, data: pd.DataFrame | None = None, effects: bool = True) -> pd.Series:
+        """Return the event's probability for the rows of `data` (NaN if incomplete), or for the fitted rows.
 
         With `effects`, a group that was fitted gets its predicted effects, and a new one zero. Without,
         the probability is that of a group whose effects are zero, which is not the average over groups.

@@ -48,8 +48,8 @@ class LinearMixedFit(MixedFit):
         """The outcome less `fittedvalues`."""
         return self.design.unsort(self.design.outcome() - self._linear_predictor, "resid")
 
-    def predict(self, data: pd.DataFrame, effects: bool = True) -> pd.Series:
-        """Return the expected outcome for the rows of `data`; an incomplete row gets NaN.
+    def predict(self, data: pd.DataFrame | None = None, effects: bool = True) -> pd.Series:
+        """Return the expected outcome for the rows of `data` (NaN if incomplete), or for the fitted rows.
 
         With `effects`, a group that was fitted gets its predicted effects, and a new one zero.
         Without, the prediction is for the average group, and the group columns are not needed.

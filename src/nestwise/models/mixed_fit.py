@@ -8,6 +8,7 @@ import pandas as pd
 
 from nestwise.data.columns import find_column
 from nestwise.data.design import Design
+from nestwise.data.macro import check_same_kind
 from nestwise.data.matrices import recode, variables
 from nestwise.kernels.linalg import Floats
 from nestwise.models.random_terms import RandomPart
@@ -61,8 +62,11 @@ class MixedFit(MultilevelFit):
         fixed = self.design.fixed.values @ self.params.to_numpy()
         return fixed + (self.random.z * np.hstack(by_row)).sum(axis=1)
 
-    def _predict_linear(self, data: pd.DataFrame, effects: bool) -> pd.Series:
-        """Return the linear predictor for new rows, with the `effects` of groups that were fitted."""
+    def _predict_linear(self, data: pd.DataFrame | None, effects: bool) -> pd.Series:
+        """Return the linear predictor for new rows or the fitted ones, with the groups' `effects` or not."""
+        if data is None:
+            fixed = self.design.fixed.values @ self.params.to_numpy()
+            return self.design.unsort(self._linear_predictor if effects else fixed, "predicted")
         text, terms = self.design.formula.fixed, self.random.terms if effects else ()
         names = [name for part in (text, *(part for part, _ in terms)) for name in variables(part)]
         names += list(self.design.levels[-1].keys) if effects else []
@@ -71,6 +75,8 @@ class MixedFit(MultilevelFit):
         ).dropna()
         values = recode(text, self.design.fixed, frame) @ self.params.to_numpy()
         if effects:
+            for name, fitted in self.design.levels[-1].keys.items():
+                check_same_kind(name, fitted, frame[name], "the new table")
             own = [
                 predicted.reindex(frame.set_index(list(level.keys)).index, fill_value=0.0).to_numpy()
                 for level, predicted in zip(self.design.levels, self.random_effects.values(), strict=True)

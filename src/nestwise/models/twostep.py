@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.data.columns import find_column, names_of
+from nestwise.data.columns import column_name, find_column, names_of
 from nestwise.data.design import Design, build_design
 from nestwise.data.formula import parse
 from nestwise.data.macro import by_reason
@@ -72,6 +72,7 @@ def twostep(
     parsed, groups = parse(formula), names_of(groups)
     if not groups or len(set(groups)) < len(groups):
         raise UsageError("groups must name the columns that identify the units, each of them once.")
+    weights, cluster = (None if name is None else column_name(name) for name in (weights, cluster))
     if callable(model):
         if weights or cov_type or cluster:
             raise UsageError("A model function must apply weights and compute its standard errors itself.")
