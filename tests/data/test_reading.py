@@ -213,3 +213,11 @@ def test_a_misspelt_file_and_one_past_the_limit(read, tmp_path, monkeypatch):
         read(CLEAN)
     with pytest.raises(nw.DataError, match="Did you mean 'pupils.csv'"):
         nw.read_table(tmp_path / "pupil.csv")
+
+
+def test_an_empty_cell_of_labelled_text_is_missing(tmp_path):
+    file = tmp_path / "sex.sav"
+    labels = {"sex": {"f": "female", "m": "male"}}
+    pyreadstat.write_sav(pd.DataFrame({"sex": ["f", "", "m"]}), file, variable_value_labels=labels)
+    sex = nw.read_table(file)["sex"]
+    assert (list(sex.cat.categories), sex.isna().tolist()) == (["female", "male"], [False, True, False])

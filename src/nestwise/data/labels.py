@@ -21,7 +21,7 @@ def apply_labels(
     A scale with labels on a few points, or with its own numbers for labels, stays numeric.
     `missing` may hold codes or labels.
     """
-    codes = codes.mask(codes.isin([*missing, *(code for code in labels if labels[code] in missing)]))
+    codes = codes.mask(codes.isin(["", *missing, *(code for code in labels if labels[code] in missing)]))
     present = sorted(codes.dropna().unique())
     named = {code: labels[code].strip() for code in present if labels.get(code, "").strip()}
     numerals = sum(label == _shown(code) for code, label in named.items())

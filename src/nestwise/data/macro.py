@@ -80,7 +80,8 @@ def match_units(macro: pd.DataFrame, units: pd.Index) -> tuple[pd.DataFrame, np.
 def check_same_kind(name: str, ours: pd.Index, theirs: pd.Series, table: str) -> None:
     """Refuse labels that are numbers in the data and text in another `table`, or the other way round."""
     own, other = (pd.Index(np.asarray(side.dropna().unique())).infer_objects() for side in (ours, theirs))
-    if len(other) and (own.dtype.kind in "fiu") != (other.dtype.kind in "fiu") and not other.isin(own).any():
+    differ = (own.dtype.kind in "fiu") != (other.dtype.kind in "fiu")
+    if differ and len(other) and not other.isin(own).all():
         raise DataError(
             f"{name!r} is text in one table and numbers in the other: the data have {listing(own, 3)} "
             f"and {table} has {listing(other, 3)}. Convert one of them."

@@ -52,7 +52,7 @@ def choose_units(
     if not isinstance(first, FirstStep):
         raise UsageError(f"This plot needs the result of nw.twostep, not {type(first).__name__}.")
     wanted = names_of(by)
-    if "~" in what:
+    if "~" in str(what):
         formula = parse(what)
         factors = [factor for term in expression(formula.fixed) for factor in term.factors]
         what, wanted = (
