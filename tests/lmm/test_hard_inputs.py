@@ -168,3 +168,8 @@ def test_predictions_for_old_and_new_groups(pupils):
         fit.predict(rows.assign(room=-1)), average + own[:, 0] + own[:, 1] * rows["x"], rtol=1e-12
     )
     assert fit.predict(rows.assign(x=[1, np.nan, 2, 3])).isna().to_list() == [False, True, False, False]
+
+
+def test_among_many_groups_the_jackknife_finds_the_one_that_a_term_rests_on(case):
+    with pytest.raises(nw.DataError, match="without the group 7 of 'g'"):
+        nw.lmm("y ~ x + C(g == 7) + (1 | g)", case("linear_5"), cov_type="jackknife")

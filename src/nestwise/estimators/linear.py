@@ -133,7 +133,8 @@ def fit(
     estimate, cov, df = result.estimate[0], result.cov[0], result.df[0]
     effects, effects_se = predict_effects(rows, groups, state, result.effect_scale[0])
     if cov_type == "jackknife":
-        shifts = leave_clusters_out(rows, groups, model, state, result.bread[0], scores)
+        hat = (np.linalg.qr(x[: rows.starts[-1]]).Q ** 2).sum(axis=1)
+        shifts = leave_clusters_out(rows, groups, model, state, result.bread[0], scores, hat)
         cov, df = jackknife(shifts @ result.scale[0].T, np.zeros(len(cov))), np.full(p, len(shifts) - 1.0)
     se = standard_errors(estimate, cov, p)
     return LinearEstimate(

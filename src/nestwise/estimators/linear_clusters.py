@@ -40,11 +40,12 @@ def predict_effects(
 
 
 def leave_clusters_out(
-    rows: Rows, groups: Groups, model: Model, state: State, bread: Floats, scores: Floats
+    rows: Rows, groups: Groups, model: Model, state: State, bread: Floats, scores: Floats, hat: Floats
 ) -> Floats:
     """Return how the standardised estimates change (clusters, p + k) without each cluster that has rows.
 
-    `state` is at the optimum, and is overwritten. `scores` are (p + k, clusters).
+    `state` is at the optimum, and is overwritten. `scores` are (p + k, clusters). `hat` holds the rows'
+    leverages, which give away a cluster that alone informs a term and so has a score of zero.
     """
     q, free, runs = model.pairs[-1, 0], tuple(model.pairs.T), rows.starts[rows.clusters]
     filled = np.flatnonzero(np.diff(runs))
@@ -72,5 +73,5 @@ def leave_clusters_out(
         return estimates() - centre
 
     steps = -(bread @ scores[:, filled]).T
-    influence = -(steps * scores[:, filled].T).sum(axis=1)
+    influence = np.add.reduceat(hat, runs[filled]) - (steps * scores[:, filled].T).sum(axis=1)
     return leave_one_out(steps * len(filled) / (len(filled) - 1), influence, refit)
