@@ -56,3 +56,23 @@ def test_a_second_build_in_one_folder_waits_for_the_first(tmp_path, capsys):
         assert (first.scratch / "draft").exists() and not (tmp_path / "html").exists()
     second.join()
     assert visible(tmp_path) == {"page": "second"}
+
+
+def test_an_output_that_the_user_has_edited_is_not_overwritten(tmp_path):
+    publish(tmp_path, {"html/page": "1", "html/table": "1"})
+    (tmp_path / "html/table").write_text("mine")
+    with pytest.raises(DataError, match="table was changed after nestwise wrote it"):
+        publish(tmp_path, {"html/page": "2", "html/table": "2"})
+    assert visible(tmp_path) == {"page": "1", "table": "mine"}
+
+
+def test_renaming_that_was_cut_short_is_not_taken_for_an_edit(tmp_path, monkeypatch):
+    publish(tmp_path, {"html/a": "1", "html/b": "1"})
+    rename = type(tmp_path).replace
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            type(tmp_path), "replace", lambda old, new: 1 / 0 if old.name == "b" else rename(old, new)
+        )
+        publish(tmp_path, {"html/a": "2", "html/b": "2"})
+    publish(tmp_path, {"html/a": "3", "html/b": "3"})
+    assert visible(tmp_path) == {"a": "3", "b": "3"}

@@ -26,7 +26,7 @@ class OutputFolder:
         self.private = root / ".nestwise"
         self.scratch = self.private / "scratch"
         self._inputs = {path.resolve() for path in inputs}
-        self._list = self.private / "written.json"  # path -> [the job that wrote it, its digest]
+        self._list = self.private / "written.json"  # path -> [the job that wrote it, *its digests]
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -49,7 +49,7 @@ class OutputFolder:
             lock.release()
 
     def check(self, names: Iterable[str]) -> None:
-        """Refuse if writing one of these relative paths would replace an input or someone else's file."""
+        """Refuse if writing one of these relative paths would replace an input or someone else's work."""
         written = self._written()
         for name in names:
             target = self.root / name
@@ -60,6 +60,11 @@ class OutputFolder:
                     f"{target} was not written by nestwise, and would be overwritten. "
                     "Move it, or choose another --out."
                 )
+            if target.is_file() and digest(target) not in written[name][1:]:
+                raise DataError(
+                    f"{target} was changed after nestwise wrote it, and would be overwritten. "
+                    "Move or delete it, or choose another --out."
+                )
 
     def publish(self, finished: Path, job: str, keep: tuple[str, ...] = ()) -> None:
         """Move the tree `finished` into the folder, and remove what `job` wrote before and no longer does.
@@ -68,17 +73,19 @@ class OutputFolder:
         """
         files = {p.relative_to(finished).as_posix(): p for p in finished.rglob("*") if p.is_file()}
         self.check(files)
-        written = self._written() | {name: [job, digest(path)] for name, path in files.items()}
+        before, new = self._written(), {name: [job, digest(path)] for name, path in files.items()}
+        written = before | new
         # Whatever needs disk space comes first, so that a full disk cannot leave half a book.
         for name in files:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        self._record(written)
+        # If the renaming is cut short, each file may be the old one or the new.
+        self._record(written | {name: new[name] + before[name][1:] for name in new.keys() & before.keys()})
         for name, path in files.items():
             path.replace(self.root / name)
-        for name, (writer, content) in list(written.items()):
+        for name, (writer, *contents) in list(written.items()):
             old = self.root / name
             if writer == job and name not in files and not name.startswith(keep):
-                if old.is_file() and old.resolve() not in self._inputs and digest(old) == content:
+                if old.is_file() and old.resolve() not in self._inputs and digest(old) in contents:
                     old.unlink()
                 del written[name]
         self._record(written)
