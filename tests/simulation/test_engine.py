@@ -104,6 +104,30 @@ def test_a_misspelt_term_is_an_error(study):
         fits(replace(study, truth={"Mu": 1}))
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"grid": {"n": [4]}},
+        {"grid": pd.DataFrame({"n": [4]})},
+        {"methods": [mean]},
+        {"truth": 1},
+        {"truth": {}},
+    ],
+)
+def test_a_part_of_the_wrong_kind_is_named(part):
+    with pytest.raises(nw.DataError, match=f"^{next(iter(part))} must"):
+        fits(replace(PLAIN, **part))
+
+
+def test_the_truth_may_be_a_series():
+    assert_frame_equal(fits(replace(PLAIN, truth=pd.Series({"mu": 1}))), fits(PLAIN))
+
+
+def test_a_level_in_percent_is_refused():
+    with pytest.raises(nw.DataError, match="alpha must"):
+        nw.simulate(PLAIN, 2).summary(alpha=5)
+
+
 def test_a_misspelt_column_is_an_error_and_not_a_failed_fit():
     with pytest.raises(nw.DataError, match="yy"):
         fits(replace(PLAIN, methods={"ols": lambda sample: nw.pooled("yy ~ 1", sample)}))

@@ -29,6 +29,8 @@ class Simulation:
 
         Failed fits never count, and boundary fits only if `boundary`. ``n_used`` is the denominator.
         """
+        if not 0 < alpha < 1:
+            raise DataError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
         everything = range(len(self.fits))
         step = max(1, _CHUNK // (self.reps * len(self.fits[0].pairs)))
         numbers = []

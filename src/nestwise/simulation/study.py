@@ -91,6 +91,10 @@ class Study:
     to_frame: Callable[[Condition, Any, int], pd.DataFrame] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.grid, Sequence) or not all(isinstance(c, Mapping) for c in self.grid):
+            raise DataError("grid must be a list of dicts, such as nw.grid(n=[10, 40]) makes.")
+        if not isinstance(self.methods, Mapping) or not all(map(callable, self.methods.values())):
+            raise DataError("methods must be a dict of functions by name, such as {'ols': fit_ols}.")
         if not self.grid or not self.methods or self.block_size < 1:
             raise DataError("A study needs at least one condition, one method and one replication a block.")
         if any(list(condition) != list(self.grid[0]) for condition in self.grid):
@@ -104,7 +108,12 @@ class Study:
 
     def true_values(self, condition: Condition) -> Mapping[str, float]:
         """Return the true value of each term in one condition."""
-        return self.truth(condition) if callable(self.truth) else self.truth
+        truth = self.truth(condition) if callable(self.truth) else self.truth
+        if isinstance(truth, pd.Series):  # such as a fit's params
+            truth = truth.to_dict()
+        if not isinstance(truth, Mapping) or not truth:
+            raise DataError(f"truth must give a value by term, such as {{'Intercept': 2}}, not {truth!r}.")
+        return truth
 
 
 def grid(**factors: Iterable[Any]) -> list[dict[str, Any]]:
