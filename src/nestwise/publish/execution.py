@@ -69,6 +69,7 @@ class Executor:
                     progress_bar=False,
                     stderr_file=sys.stderr,
                     start_timeout=300,
+                    iopub_timeout=300,  # papermill fails a cell whose output lags, by default after 4 s
                     km=kernel,
                     record_timing=False,
                 )
