@@ -7,7 +7,7 @@ from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.glmm_fit import LogisticMixedFit
 from nestwise.models.lmm_fit import LinearMixedFit
-from nestwise.models.pooled import PooledFit
+from nestwise.models.pooled_fit import PooledFit
 from nestwise.models.results import Fit
 from nestwise.planning.check_contextual import contextual_trial
 from nestwise.planning.check_edv import edv_trial

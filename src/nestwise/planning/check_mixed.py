@@ -16,7 +16,8 @@ from nestwise.models.glmm import glmm
 from nestwise.models.glmm_fit import LogisticMixedFit
 from nestwise.models.lmm import lmm
 from nestwise.models.lmm_fit import LinearMixedFit
-from nestwise.models.pooled import PooledFit, pooled
+from nestwise.models.pooled import pooled
+from nestwise.models.pooled_fit import PooledFit
 from nestwise.planning.check_trial import Method, Trial, normal_effects
 from nestwise.simulation.study import Estimates
 

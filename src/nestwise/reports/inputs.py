@@ -113,7 +113,7 @@ def _open(
     data: str, example: str, formula: str, groups: list[str], also: Sequence[str], read: dict[str, Any]
 ) -> Inputs:
     parsed = parse(formula)
-    parts = [f"0 + {parsed.outcome}", parsed.fixed, *(term.effects for term in parsed.random)]
+    parts = [parsed.response, parsed.fixed, *(term.effects for term in parsed.random)]
     names = [*(name for part in parts for name in variables(part)), *groups, *filter(None, also)]
     examples = datasets.catalogue()
     if data and data.lower() not in examples.index:
