@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.data.columns import find_column
-from nestwise.data.formula import parse
+from nestwise.data.formula import Formula, parse
 from nestwise.data.matrices import model_matrix, variables
 from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.contextual import COVARIATES
@@ -74,7 +74,7 @@ def multilevel_rivals(inputs: Inputs, family: str, weights: str, cov_type: str) 
     """Fit the multilevel model and two pooled ones. An outcome with two values is binary by default."""
     choose("family", family, ("", "gaussian", "binomial"))
     parsed = parse(inputs.formula)
-    family = family or ("binomial" if _has_two_values(inputs.data, parsed.outcome) else "gaussian")
+    family = family or ("binomial" if _has_two_values(inputs.data, parsed) else "gaussian")
     fit: LinearMixedFit | LogisticMixedFit
     if family == "gaussian":
         fit = lmm(inputs.formula, inputs.data, cov_type=cov_type or None, weights=weights or None)
@@ -113,9 +113,8 @@ def _attempt(own: str, fit: AnyFit, others: Mapping[str, Callable[[], AnyFit]]) 
     return Rivals(fits, tuple(notes))
 
 
-def _has_two_values(data: pd.DataFrame, outcome: str) -> bool:
-    names = variables(f"0 + {outcome}")
-    rows = pd.DataFrame({name: find_column(data, name) for name in names}).dropna()
-    if outcome.strip("`") in rows:
-        return rows[outcome.strip("`")].nunique() == 2
-    return len(np.unique(model_matrix(f"0 + {outcome}", rows).values, axis=0)) == 2
+def _has_two_values(data: pd.DataFrame, formula: Formula) -> bool:
+    rows = pd.DataFrame({name: find_column(data, name) for name in variables(formula.response)}).dropna()
+    if (name := formula.outcome.strip("`")) in rows:
+        return rows[name].nunique() == 2
+    return len(np.unique(model_matrix(formula.response, rows).values, axis=0)) == 2
