@@ -9,7 +9,7 @@ import numpy as np
 
 from nestwise.estimators.random_intercepts import Optimum, cluster_means, optimise, regression
 from nestwise.kernels import status
-from nestwise.kernels.contextual_statistics import Statistics, group_moments
+from nestwise.kernels.contextual_statistics import Statistics, describe, group_moments
 from nestwise.kernels.linalg import Floats, Integers
 
 COVARIATES = ("manifest", "latent")
@@ -73,23 +73,10 @@ def summarise(values: Floats, starts: Integers, first: Integers) -> Sample:
     Group j holds the rows from ``starts[j]``, and cluster k the groups from ``first[k]``.
     With two levels, each cluster is one group.
     """
-    levels = np.full(values.shape[1], 1 if len(first) == len(starts) else 2)
-    depth = int(levels[0]) + 1
-    centre, scale = np.zeros(len(levels)), np.ones(len(levels))
-    standard = np.ones_like(values)
-    for c in range(1, len(levels)):
-        column = values[:, c]
-        centre[c] = column.mean()
-        scale[c] = column.std() or 1.0
-        standard[:, c] = (column - centre[c]) / scale[c]
-        steps = np.abs(np.diff(standard[:, c])) > 1e-10
-        steps[starts[first[1:-1]] - 1] = False
-        if steps.any():
-            steps[starts[1:-1] - 1] = False
-            levels[c] = 0 if steps.any() else 1
-    levels[0] = -1
+    values, depth = np.ascontiguousarray(values), 2 if len(first) == len(starts) else 3
+    centre, scale, levels = describe(values, starts, first)
     varying = np.flatnonzero(levels == 0)
-    means, within = group_moments(standard, starts, first, varying)
+    means, within = group_moments(values, centre, scale, starts, first, varying)
     sizes = np.diff(starts).astype(float)
     return Sample(Statistics(first, sizes, means, varying, within), centre, scale, levels, depth)
 

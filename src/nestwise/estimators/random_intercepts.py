@@ -113,16 +113,17 @@ def _starts(data: Statistics, free_coef: np.ndarray, live: np.ndarray) -> Iterat
     """
     p, d = free_coef.shape
     within, between = (part[: p + d, : p + d] for part in cross_products(data))
-    means, top = data.means[:, : p + d], between
-    if three_levels := len(data.sizes) >= len(data.first):
-        top = (means.T * data.sizes) @ cluster_means(data, means)
-    strata = np.array([within, between - top, top])
-    present = strata.diagonal(axis1=1, axis2=2)[:, :p] > 1e-10 * data.sizes.sum()
-    weightings = [(1.0, 1.0, 1.0)]
-    if (present.sum(axis=0) > 1).any():
-        weightings += [(1, 1e-3, 1e-6), (1, 1, 1e-3)] if three_levels else [(1, 1, 1e-3)]
+    strata, weightings = np.array([within, 0 * between, between]), [(1.0, 1.0, 1.0)]
+    if p > 1:
+        if three_levels := len(data.sizes) >= len(data.first):
+            means = data.means[:, : p + d]
+            strata[2] = (means.T * data.sizes) @ cluster_means(data, means)
+            strata[1] = between - strata[2]
+        present = strata.diagonal(axis1=1, axis2=2)[:, :p] > 1e-10 * data.sizes.sum()
+        if (present.sum(axis=0) > 1).any():
+            weightings += [(1, 1e-3, 1e-6), (1, 1, 1e-3)] if three_levels else [(1, 1, 1e-3)]
     for weights in weightings:
-        total, coef = np.tensordot(weights, strata, 1), np.zeros((p, d))
+        total, coef = strata.T @ weights, np.zeros((p, d))
         for i, used in enumerate(map(np.flatnonzero, free_coef.T)):
             coef[used, i] = np.linalg.solve(total[used[:, None], used], total[used, p + i])
         sigma = _spread(data, coef, within) * (live[:, :, None] & live[:, None, :])

@@ -17,6 +17,8 @@ from nestwise.estimators.random_intercepts import LeanedOnError
 from nestwise.models.contextual_fit import ContextualFit, level_names
 from nestwise.models.results import announce
 
+_VARCOMP_COLUMNS = pd.Index(["estimate", "se"])  # an index of text is slow to build
+
 
 def contextual(
     formula: str,
@@ -99,10 +101,11 @@ def contextual(
             places[name] = further.index(name)
     order, terms = list(places.values()), pd.Index(places)
     params = pd.Series(estimate.coef[order], terms)
-    notes += announce(estimate.status, _boundary_note(estimate, params, design))
+    if estimate.status:
+        notes += announce(estimate.status, _boundary_note(estimate, params, design))
     if cov_type != "jackknife" and len(top) < 50:
         notes += (f"With {len(top)} clusters these intervals run too narrow; cov_type='jackknife' does not.",)
-    shares = estimate.residual[sample.depth - 1 : 0 : -1] / estimate.residual.sum()
+    shares, levels = estimate.residual[sample.depth - 1 : 0 : -1] / estimate.residual.sum(), pd.Index(groups)
     return ContextualFit(
         title=f"Contextual model, {covariate} covariate, by maximum likelihood",
         formula=formula,
@@ -114,8 +117,8 @@ def contextual(
         notes=notes,
         llf=float(estimate.llf),
         singular=bool(estimate.status),
-        n_groups=pd.Series([len(level) for level in design.levels], groups),
-        icc=pd.Series(shares, groups),
+        n_groups=pd.Series(np.array([len(level) for level in design.levels]), levels),
+        icc=pd.Series(shares, levels),
         varcomp=_varcomp(estimate, design, split),
         singletons=int((design.levels[-1].sizes == 1).sum()),
         covariate=covariate,
@@ -128,7 +131,8 @@ def contextual(
 
 def _sample(design: Design, names: list[str]) -> Sample:
     values = np.empty((len(design.rows), len(names) + 1))
-    values[:, :-1] = design.fixed.values[:, [design.fixed.names.index(name) for name in names]]
+    for column, name in enumerate(names):
+        values[:, column] = design.fixed.values[:, design.fixed.names.index(name)]
     values[:, -1] = design.outcome()
     top, bottom = design.levels[0], design.levels[-1]
     return summarise(values, bottom.starts, top.children(bottom))
@@ -157,7 +161,7 @@ def _varcomp(estimate: ContextualEstimate, design: Design, split: list[str]) -> 
                 parts = f"{split[j]}[L{k + 1}]", f"{split[i]}[L{k + 1}]"
                 label = f"var({parts[0]})" if i == j else f"cov({parts[0]}, {parts[1]})"
                 rows[label] = estimate.predictors[k, i, j], estimate.predictors_se[k, i, j] or np.nan
-    return pd.DataFrame(np.array(list(rows.values())), index=list(rows), columns=["estimate", "se"])
+    return pd.DataFrame(np.array(list(rows.values())), index=list(rows), columns=_VARCOMP_COLUMNS.copy())
 
 
 def _boundary_note(estimate: ContextualEstimate, params: pd.Series, design: Design) -> str:

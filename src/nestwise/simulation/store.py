@@ -38,6 +38,8 @@ class Store:
 
     def found(self, blocks: dict[int, Block]) -> dict[int, Fits]:
         """Return those of `blocks` that are here."""
+        if not any(self.folder.glob("*.parquet")):
+            return {}
         return {key: fits for key, block in blocks.items() if (fits := self.load(block))}
 
     def load(self, block: Block) -> Fits | None:
