@@ -20,7 +20,7 @@ def clock_time(study: nw.Study, reps: int, workers: int) -> float:
 
 def run() -> list[Comparison]:
     rows = []
-    for name, study, reps in (("three-level", Design().study(), 1000), ("sparse", sparse_study(), 100)):
+    for name, study, reps in (("three-level", Design().study(), 1000), ("sparse", sparse_study(), 500)):
         clock_time(study, 2, 2)  # loads the kernels
         rounds = [[clock_time(study, reps, workers) for workers in (2, 1)] for _ in range(3)]
         two, one = map(min, zip(*rounds, strict=True))
