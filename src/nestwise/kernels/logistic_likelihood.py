@@ -17,6 +17,7 @@ from nestwise.kernels.logistic_adaptation import WIDTH, add_movement, centre_poi
 from nestwise.kernels.logistic_link import REORDER, inlined, probabilities, vector_exp
 
 _CHUNK = 32  # rows whose probabilities are multiplied before a logarithm is taken, against underflow
+_MARGIN = 8  # rows of at least eight points: more than a vectorised loop takes in one pass
 _FAR = 8.0  # standard deviations, beyond which a normal density no longer counts
 
 
@@ -59,18 +60,22 @@ def evaluate(
     modes, scores, gradient, information = out
     n_rows, n_points, n_parameters = starts[-1], rule.shape[1], len(theta)
 
-    linear = np.zeros((1 + WIDTH, n_rows))
+    # A vectorised loop turns scalar, and rounds otherwise, if its arrays happen to lie close together.
+    # Cutting them from two blocks with margins makes the bits the same in every run.
+    by_row = np.zeros((21, n_rows))
+    linear, residual, curvature, miss_at_mode = by_row[1:5], by_row[5:9], by_row[9:19], by_row[19]
     for a in range(len(products)):
         value, column, factor = theta[products[a, 0]], products[a, 1], products[a, 2]
         for i in range(n_rows):
             linear[factor, i] += value * columns[column, i]
     offset, loading = linear[0], linear[1:]
 
-    f = np.ones((1 + WIDTH, n_points))
-    weight, likelihood = np.empty(n_points), np.empty(n_points)
-    miss, miss_at_mode = np.empty((_CHUNK, n_points)), np.empty(n_rows)
-    sums, point_scores = np.empty((len(columns), n_points)), np.empty((n_parameters, n_points))
-    residual, curvature = np.zeros((1 + WIDTH, n_rows)), np.empty((10, n_rows))
+    at = _MARGIN + 3 + WIDTH + _CHUNK
+    block = np.empty((at + len(columns) + n_parameters + _MARGIN, n_points))
+    weight, likelihood, f = block[_MARGIN], block[_MARGIN + 1], block[_MARGIN + 2 : at - _CHUNK]
+    miss, sums = block[at - _CHUNK : at], block[at : at + len(columns)]
+    point_scores = block[at + len(columns) : -_MARGIN]
+    f.fill(1.0)
     mode, spread, prior, work = (
         np.empty(WIDTH),
         np.zeros((WIDTH, WIDTH)),
