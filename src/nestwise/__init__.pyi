@@ -1,4 +1,6 @@
 from . import plot as plot
+from . import reports as reports
+from . import studies as studies
 from .analysis.combining import combine as combine
 from .analysis.comparison import compare as compare
 from .errors import BoundaryWarning as BoundaryWarning

@@ -1,3 +1,5 @@
+import ast
+import re
 import shutil
 from pathlib import Path
 
@@ -41,6 +43,33 @@ def contents():
     return lambda folder: {
         path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
     }
+
+
+@pytest.fixture(scope="session")
+def names_used():
+    """List each dotted name of nestwise in some code, with the call that is made of it, or None."""
+
+    def find(code):
+        nodes = list(ast.walk(ast.parse(code)))
+        aliases, found = {"nw": "nestwise", "nestwise": "nestwise"}, []
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("nestwise"):
+                aliases |= {name.asname or name.name: f"{node.module}.{name.name}" for name in node.names}
+                found += [(f"{node.module}.{name.name}", None) for name in node.names]
+            elif isinstance(node, ast.Import):
+                found += [(name.name, None) for name in node.names if name.name.startswith("nestwise")]
+        for node in nodes:  # a variable may take over an imported name
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                aliases.pop(node.id, None)
+        for node in nodes:
+            if isinstance(node, ast.Attribute | ast.Call):
+                call = node if isinstance(node, ast.Call) else None
+                written = re.fullmatch(r"(\w+)([\w.]*)", ast.unparse(call.func if call else node))
+                if written and written[1] in aliases:
+                    found.append((aliases[written[1]] + written[2], call))
+        return found
+
+    return find
 
 
 @pytest.fixture

@@ -44,7 +44,9 @@ class Exhibits:
     ) -> None:
         """Show one or more tables under a caption (Markdown), and the paper's claims `beside` or folded."""
         tables = "".join(_grid(readable(frame, digits)) for frame in frames)
-        keys = [f"<b>{m}</b> {v}" for v, m in MARKS.items() if f'class="nw-{v}"' in tables]
+        keys = [
+            f"<b>{mark}</b> {verdict}" for verdict, mark in MARKS.items() if f'class="nw-{verdict}"' in tables
+        ]
         legend = f" Marked cells: {', '.join(keys)}." if keys else ""
         text = parser().renderInline(self._caption(name, caption + legend, self._saved(name, data)))
         heading = f'<p class="nw-table-caption nw-exhibit" id="{anchor(name)}">{text}</p>'
@@ -57,7 +59,7 @@ class Exhibits:
         page.save_pdf(drawing, self._stem(name))
         display(HTML(f'<div class="nw-exhibit" id="{anchor(name)}"></div>'))
         page.figure(drawing, self._caption(name, caption, files), alt)
-        if claims := self._claims(name, False):
+        if claims := self._claims(name, beside=False):
             display(HTML(claims))
 
     def readings(self) -> None:
@@ -94,14 +96,15 @@ class Exhibits:
             if gone.empty:
                 continue
             explained.update(gone["claim"])
-            agree, kept = (gone["verdict"] == REPRODUCED).sum(), own.loc[~own["open"], "verdict"]
-            broken = f" Of the {len(kept)} other rows, it would make {(kept == DIFFERS).sum()} differ."
-            page.say(
+            agree = (gone["verdict"] == REPRODUCED).sum()
+            told = (
                 f"{story} The reading *{name}* removes {len(gone)} of {len(differing)} differences "
                 f"({', '.join(parts)}), with {agree} agreeing and {len(gone) - agree} inconclusive."
-                + broken
-                * bool(len(kept))
             )
+            others = own.loc[~own["open"], "verdict"]
+            if len(others):
+                told += f" Of the {len(others)} other rows, it would make {(others == DIFFERS).sum()} differ."
+            page.say(told)
         differing = self._rows[self._rows["verdict"] == DIFFERS]
         left = differing[~differing["claim"].isin(explained)]
         if left.empty:
@@ -124,7 +127,9 @@ class Exhibits:
         counts = self._own(name)["verdict"].value_counts()
         tally = ", ".join(f"{badge(v)} {counts[v]}" for v in _WORST_FIRST if v in counts)
         verdict = f' <span class="nw-tally"><b>Verdict:</b> {tally}.</span>' if tally else ""
-        links = " ".join(f'<a class="nw-file" download href="results/{f}">{k}</a>' for k, f in files.items())
+        links = " ".join(
+            f'<a class="nw-file" download href="results/{file}">{label}</a>' for label, file in files.items()
+        )
         return f"**{name}.** {caption}{verdict} {links}"
 
     def _claims(self, name: str, beside: bool) -> str:
@@ -132,29 +137,49 @@ class Exhibits:
         if rows.empty:
             return ""
         title = f"What the paper says, and what we find ({len(rows)})"
-        return f"<details{' open' * beside}><summary>{title}</summary>{listing(rows, False)}</details>"
+        state = " open" if beside else ""
+        return f"<details{state}><summary>{title}</summary>{listing(rows, links=False)}</details>"
 
 
 def _grid(text: pd.DataFrame) -> str:
     """Lay out a table of text narrowly: each outer level of its index becomes a heading across the rows."""
-    width, heads = text.shape[1] + 1, []
-    for level in range(text.columns.nlevels):
-        last = level == text.columns.nlevels - 1
-        names = text.columns.get_level_values(level)
-        spans = [(name, 1) for name in names] if last else [(k, len(list(g))) for k, g in groupby(names)]
-        cells = "".join(f'<th colspan="{span}">{escape(str(name))}</th>' for name, span in spans)
-        heads.append(f"<tr><th>{escape(str(text.index.names[-1] or '')) * last}</th>{cells}</tr>")
-    body = []
-    keys = text.index.to_frame(index=False).astype(str).to_numpy().tolist()
-    for outer, rows in groupby(zip(keys, text.to_numpy(), strict=True), lambda row: row[0][:-1]):
-        if outer:
-            title = ". ".join(f"{name}: {key}" for name, key in zip(text.index.names, outer, strict=False))
-            body.append(f'<tr class="nw-band"><th colspan="{width}">{escape(title)}</th></tr>')
-        body += [f"<tr><th>{escape(key[-1])}</th>{''.join(map(_cell, row))}</tr>" for key, row in rows]
-    table = f'<table class="nw-grid"><thead>{"".join(heads)}</thead><tbody>{"".join(body)}</tbody></table>'
+    table = f'<table class="nw-grid"><thead>{_head(text)}</thead><tbody>{_body(text)}</tbody></table>'
     return f'<div class="nw-table tex2jax_ignore mathjax_ignore">{table}</div>'
 
 
+def _head(text: pd.DataFrame) -> str:
+    """Return a row for each level of the columns. In the upper ones, neighbours of one name share a cell."""
+    rows = []
+    for level in range(text.columns.nlevels):
+        names = text.columns.get_level_values(level)
+        if level == text.columns.nlevels - 1:
+            corner = escape(str(text.index.names[-1] or ""))
+            spans = [(name, 1) for name in names]
+        else:
+            corner = ""
+            spans = [(name, len(list(neighbours))) for name, neighbours in groupby(names)]
+        cells = "".join(f'<th colspan="{span}">{escape(str(name))}</th>' for name, span in spans)
+        rows.append(f"<tr><th>{corner}</th>{cells}</tr>")
+    return "".join(rows)
+
+
+def _body(text: pd.DataFrame) -> str:
+    labels = text.index.to_frame(index=False).astype(str).to_numpy().tolist()
+    rows: list[str] = []
+    last_outer: list[str] = []
+    for (*outer, inner), values in zip(labels, text.to_numpy(), strict=True):
+        if outer != last_outer:
+            title = ". ".join(f"{name}: {key}" for name, key in zip(text.index.names, outer, strict=False))
+            rows.append(f'<tr class="nw-band"><th colspan="{text.shape[1] + 1}">{escape(title)}</th></tr>')
+            last_outer = outer
+        rows.append(f"<tr><th>{escape(inner)}</th>{''.join(map(_cell, values))}</tr>")
+    return "".join(rows)
+
+
 def _cell(text: str) -> str:
-    kind = _MARKED.get(text[-2:]) or ("words" if re.search(r"[a-z;]|n[₁₂₃]", text) else "")
-    return f'<td class="nw-{kind}">{escape(text)}</td>' if kind else f"<td>{escape(text)}</td>"
+    """Style a cell by the verdict whose mark ends it, or as words if it holds more than numbers."""
+    if text[-2:] in _MARKED:
+        return f'<td class="nw-{_MARKED[text[-2:]]}">{escape(text)}</td>'
+    if re.search(r"[a-z;]|n[₁₂₃]", text):
+        return f'<td class="nw-words">{escape(text)}</td>'
+    return f"<td>{escape(text)}</td>"

@@ -1,6 +1,7 @@
 """A study's results as charts with menus: one piece of HTML that needs no server, network or library."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.resources import files
@@ -17,7 +18,7 @@ from nestwise.simulation.study import Study
 
 @dataclass(frozen=True)
 class Menu:
-    """A column of the results that the reader chooses a value of.
+    """A menu of an `explorer`: a `column` of the results that the reader chooses a value of, and its `label`.
 
     Attributes
     ----------
@@ -85,10 +86,10 @@ def explorer(
     Examples
     --------
     >>> import nestwise as nw
-    >>> from nestwise.studies.contextual.design import Design
-    >>> study = Design(n3=[15, 30], n2=[5], n1=[5], effects=["SLS"]).study()
+    >>> study = nw.studies.contextual.Design(n3=[15, 30], n2=[5], n1=[5], effects=["SLS"]).study()
     >>> summary = nw.simulate(study, reps=20).summary()
-    >>> "nw-explorer" in explorer(summary, [Menu("term", "Slope"), Menu("n3", "Schools")], along=["n3"]).data
+    >>> menus = [nw.page.Menu("term", "Slope"), nw.page.Menu("n3", "Schools")]
+    >>> "nw-explorer" in nw.page.explorer(summary, menus, along=["n3"]).data
     True
     """
     contents = _contents(summary, menus, along, charts, listed, study) | {"absent": dict(absent or {})}
@@ -129,11 +130,9 @@ def _contents(
         )
 
     options = [_options(menu, summary[menu.column]) for menu in menus]
-    methods, spare = list(summary["method"].unique()), cycle([GREEN, PURPLE, ORANGE, SKY])
+    methods = list(summary["method"].unique())
+    spare_colors = cycle([GREEN, PURPLE, ORANGE, SKY])
     cells = cells.reindex(pd.MultiIndex.from_product([*map(list, options), methods, measures]))
-    thousandths = (
-        (1000 * cells[["value", "mcse"]]).round().replace([float("inf"), float("-inf")], float("nan"))
-    )
     return {
         "menus": [
             {
@@ -146,22 +145,29 @@ def _contents(
             for menu, offered in zip(menus, options, strict=True)
         ],
         "along": [columns.index(column) for column in along],
-        "methods": [{"label": name, "color": COLORS.get(name) or next(spare)} for name in methods],
+        "methods": [{"label": name, "color": COLORS.get(name) or next(spare_colors)} for name in methods],
         "measures": [asdict(_MEASURES[name]) | {"drawn": name in charts} for name in measures],
-        **{name: [None if pd.isna(x) else int(x) for x in thousandths[name]] for name in ("value", "mcse")},
+        "value": _thousandths(cells["value"]),
+        "mcse": _thousandths(cells["mcse"]),
         "reps": int(summary["n_used"].max()),
         "used": cells["n_used"].fillna(0).astype(int).tolist(),
         "truth": _truths(study, columns, options) if study else [],
     }
 
 
+def _thousandths(values: pd.Series) -> list[int | None]:
+    """Round to whole thousandths, which keeps the page small. JSON has no NaN or infinity."""
+    return [round(1000 * value) if math.isfinite(value) else None for value in values]
+
+
 def _truths(study: Study, columns: list[str], options: list[dict[Any, str]]) -> list[float | None]:
     """Return the true value for each choice of the menus, the last menu fastest."""
-    true = {
-        tuple({**condition, "term": term}[column] for column in columns): float(f"{value:.3g}")
-        for condition in study.grid
-        for term, value in study.true_values(condition).items()
-    }
+    true = {}
+    for condition in study.grid:
+        for term, value in study.true_values(condition).items():
+            row = {**condition, "term": term}
+            choice = tuple(row[column] for column in columns)
+            true[choice] = float(f"{value:.3g}")
     return [true.get(choice) for choice in product(*options)]
 
 

@@ -21,14 +21,45 @@ from nestwise.errors import NestwiseWarning
 from nestwise.models.summary import html_table, readable
 from nestwise.plot.narrow import narrow_png
 from nestwise.plot.theme import STYLE
+from nestwise.publish.explorer import Menu, explorer
 from nestwise.publish.markdown import entities, parser
-from nestwise.publish.verdicts import every_row, for_reading
+from nestwise.publish.verdicts import differences, every_row, for_reading, read_scorecard
 from nestwise.studies.rule import EVERY_VERDICT
 from nestwise.studies.scorecard import Scorecard
 from nestwise.tables.formats import Table, from_frame, inert
 
 if TYPE_CHECKING:
+    from nestwise.models.first_step import FirstStep
+    from nestwise.planning.check.result import Check
     from nestwise.publish.exhibits import Exhibits
+    from nestwise.publish.report_page import ReportPage
+    from nestwise.reports.inputs import Inputs
+    from nestwise.reports.rivals import Rivals
+
+__all__ = [
+    "Menu",
+    "colophon",
+    "differences",
+    "every_row",
+    "exhibits",
+    "explorer",
+    "export",
+    "figure",
+    "points",
+    "read_scorecard",
+    "report",
+    "result_file",
+    "results_folder",
+    "save",
+    "save_pdf",
+    "say",
+    "scorecard",
+    "setup",
+    "size_notice",
+    "table",
+    "text",
+    "verdicts",
+]
 
 _DPI = 200
 _clock = {"start": time.perf_counter()}
@@ -62,12 +93,11 @@ def table(frame: pd.DataFrame | Table, caption: str, digits: int = 3, folded: bo
     if isinstance(frame, Table):
         display(HTML(f'<p class="nw-table-caption">{_inline(caption)}</p>{frame.to_html()}'))
         return
-    counts = frame.index.names == [None] and frame.index.dtype.kind == "i"
-    shown = readable(frame, digits)
+    shown, with_index = readable(frame, digits), _has_row_labels(frame)
     if folded:
-        html = f"<details><summary>{_inline(caption)}</summary>{html_table(shown, '', not counts)}</details>"
+        html = f"<details><summary>{_inline(caption)}</summary>{html_table(shown, '', with_index)}</details>"
     else:
-        html = html_table(shown, _inline(caption), not counts)
+        html = html_table(shown, _inline(caption), with_index)
     display(HTML(html))
 
 
@@ -105,13 +135,16 @@ def results_folder() -> Path:
 def result_file(name: str) -> Path:
     """Return the file of that name in the results folder, or else beside a notebook that was downloaded."""
     path = results_folder() / name
-    return path if path.exists() or "NESTWISE_RESULTS" in os.environ else Path(name)
+    if path.exists() or "NESTWISE_RESULTS" in os.environ:
+        return path
+    return Path(name)
 
 
 def save(frame: pd.DataFrame, name: str) -> None:
     """Write ``<name>.csv`` to the results folder. A named index becomes its first columns."""
-    named = any(frame.index.names) or frame.index.dtype.kind != "i"
-    inert(frame.reset_index() if named else frame).to_csv(results_folder() / f"{name}.csv", index=False)
+    if _has_row_labels(frame):
+        frame = frame.reset_index()
+    inert(frame).to_csv(results_folder() / f"{name}.csv", index=False)
 
 
 def export(frame: pd.DataFrame | Table, name: str, digits: int = 3) -> None:
@@ -124,9 +157,13 @@ def export(frame: pd.DataFrame | Table, name: str, digits: int = 3) -> None:
 def scorecard(card: Scorecard) -> None:
     """Put a paper's rows into ``scorecard.csv``, and show their tally, with the rows folded."""
     rows, path = card.table(), results_folder() / "scorecard.csv"
-    others = pd.read_csv(path, dtype=str, keep_default_na=False) if path.exists() else rows
-    papers = [part for part in (others[others["paper"] != card.paper], rows.astype(object)) if len(part)]
-    save(pd.concat(papers, ignore_index=True).sort_values("paper", kind="stable"), "scorecard")
+    all_papers = rows.astype(object)
+    if path.exists():
+        saved = pd.read_csv(path, dtype=str, keep_default_na=False)
+        other_papers = saved[saved["paper"] != card.paper]
+        if len(other_papers):
+            all_papers = pd.concat([other_papers, all_papers])
+    save(all_papers.sort_values("paper", kind="stable").reset_index(drop=True), "scorecard")
     verdicts(rows)
 
 
@@ -145,9 +182,23 @@ def exhibits(chapter: str, card: Scorecard | None = None) -> "Exhibits":
     return Exhibits(chapter, card)
 
 
+def report(
+    name: str, inputs: "Inputs", rivals: "Rivals", trust: "Check", first: "FirstStep | None" = None
+) -> "ReportPage":
+    """Return what shows the parts of a report, and writes them as ``<name>-<part>`` in the results folder.
+
+    The other arguments come from the functions of ``nw.reports``. A two-step report gives its `first` step.
+    """
+    from nestwise.publish.report_page import ReportPage  # which builds on this module
+
+    return ReportPage(name, inputs, rivals, trust, first)
+
+
 def size_notice(reps: int, published_reps: int = 1000, same_design: bool = True) -> None:
     """Say so if this run is smaller than the paper's, or has another design."""
-    reasons = [] if same_design else ["its design is not the paper's"]
+    reasons = []
+    if not same_design:
+        reasons.append("its design is not the paper's")
     if reps < published_reps:
         reasons.append(f"it has {reps:,} replications a condition, not {published_reps:,}")
     if reasons:
@@ -162,11 +213,19 @@ def size_notice(reps: int, published_reps: int = 1000, same_design: bool = True)
 def colophon(seed: int | None = None, size: str = "") -> None:
     """End a page with the seed, size, versions and run time of this run."""
     packages = ", ".join(f"{p} {version(p)}" for p in ("nestwise", "numpy", "numba", "pandas", "statsmodels"))
-    facts = [] if seed is None else [f"Seed {seed}"]
-    facts += [size] if size else []
-    facts += [f"Python {platform.python_version()}, {packages}"]
-    facts += [f"This page ran in {time.perf_counter() - _clock['start']:.0f} s"]
+    facts = []
+    if seed is not None:
+        facts.append(f"Seed {seed}")
+    if size:
+        facts.append(size)
+    facts.append(f"Python {platform.python_version()}, {packages}")
+    facts.append(f"This page ran in {time.perf_counter() - _clock['start']:.0f} s")
     display(HTML(f'<p class="nw-colophon">{escape(". ".join(facts))}.</p>'))
+
+
+def _has_row_labels(frame: pd.DataFrame) -> bool:
+    """Tell whether the index says more than the number of each row."""
+    return any(frame.index.names) or frame.index.dtype.kind != "i"
 
 
 def _inline(markdown: str) -> str:

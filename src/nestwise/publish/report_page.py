@@ -23,7 +23,15 @@ from nestwise.tables.word import prose, write
 
 
 class ReportPage:
-    """Shows the report `name`, whose files are ``<name>-<part>``. A two-step one gives its `first` step."""
+    """What `nestwise.page.report` returns. Each method shows one part of a report, and writes its files.
+
+    Attributes
+    ----------
+    analysed
+        The rows and groups that were analysed. Its ``nesting`` is the table of levels that `design` shows.
+    names
+        Its ``term("sex[T.f]")`` returns a term's name for reading.
+    """
 
     def __init__(
         self, name: str, inputs: Inputs, rivals: Rivals, trust: Check, first: FirstStep | None = None
@@ -42,8 +50,9 @@ class ReportPage:
         """Show a table, write it for a manuscript, and save its `numbers` as CSV."""
         page.table(shown, caption, **look)
         page.export(shown, f"{self._name}-{part}", look.get("digits", 3))
-        own = shown.numbers if isinstance(shown, Table) else shown
-        page.save(own if numbers is None else numbers, f"{self._name}-{part}")
+        if numbers is None:
+            numbers = shown.numbers if isinstance(shown, Table) else shown
+        page.save(numbers, f"{self._name}-{part}")
 
     def figure(self, part: str, drawing: Any, caption: str, alt: str) -> None:
         """Show a figure, and write it as PDF and PNG."""
@@ -79,11 +88,14 @@ class ReportPage:
             page.say("**Take note**")
             page.points(spelled(spelled(notes, fit), first or fit))
         reps = trust.simulation.reps
-        page.say(
+        size = (
             f"**The check:** {reps:,} simulated samples of this design, which give a coverage near 95% a "
             f"Monte Carlo standard error (MCSE) of {(0.95 * 0.05 / reps) ** 0.5:.1%}. `-p reps` sets their "
-            "number." + " It is of the first imputation or plausible value alone." * bool(fit.imputations)
+            "number."
         )
+        if fit.imputations:
+            size += " It is of the first imputation or plausible value alone."
+        page.say(size)
         said = [each.replace("cov_type='jackknife'", "-p cov_type jackknife") for each in trust.reading()]
         page.points(spelled([*said, *trust.cautions()], single(fit)))
 
@@ -96,9 +108,10 @@ class ReportPage:
             self.table(
                 "lost", analysed.lost, f"The groups that are lost whole ({len(analysed.lost):,})", folded=True
             )
-        residual = " The residual ICC is the share of what this report's model leaves unexplained."
         caption = "The groups analysed. The ICC is the outcome's own, by ML with no predictor or weight."
-        self.table("design", analysed.nesting, caption + residual * ("Residual ICC" in analysed.nesting))
+        if "Residual ICC" in analysed.nesting:
+            caption += " The residual ICC is the share of what this report's model leaves unexplained."
+        self.table("design", analysed.nesting, caption)
         self.figure(
             "sizes",
             plot.group_sizes(analysed.design),
@@ -115,14 +128,16 @@ class ReportPage:
             "counts in all the data. *Share* is the part of a variable's variance that lies between a "
             "level's groups."
         )
-        first = " This is the first imputation or plausible value." * bool(self._rivals.fit.imputations)
-        self.table("variables", for_reading(numbers), caption + first, numbers)
+        if self._rivals.fit.imputations:
+            caption += " This is the first imputation or plausible value."
+        self.table("variables", for_reading(numbers), caption, numbers)
 
     def estimates(self) -> None:
         """Show every method's estimates side by side."""
         rivals = self._rivals
-        plain = " *unweighted* is this report's model without the sampling weights."
-        caption = "Estimates, with standard errors in brackets." + plain * ("unweighted" in rivals.every)
+        caption = "Estimates, with standard errors in brackets."
+        if "unweighted" in rivals.every:
+            caption += " *unweighted* is this report's model without the sampling weights."
         self.table("estimates", rivals.side_by_side(), caption, rivals.tidy())
 
     def check(self) -> None:
@@ -140,9 +155,11 @@ class ReportPage:
             "Bias and coverage of each method for each slope, in the simulated samples.",
         )
         measures = trust.measures().rename(index=spell, level="Term")
-        spread = trust.table["rmse"].groupby(level="term").transform("min")
+        # A true value gets as many decimals as its most precise estimate deserves.
+        least_rmse = trust.table["rmse"].groupby(level="term").transform("min")
         measures["Truth"] = [
-            fixed(v, decimals([s])) for v, s in zip(trust.table["truth"], spread, strict=True)
+            fixed(truth, decimals([rmse]))
+            for truth, rmse in zip(trust.table["truth"], least_rmse, strict=True)
         ]
         caption = "The check in numbers, with Monte Carlo errors in brackets"
         self.table("check", measures, caption, trust.table, folded=True)
@@ -150,9 +167,10 @@ class ReportPage:
 
     def methods(self) -> None:
         """Show the methods paragraph with its references, and write both as Word and Markdown."""
-        paragraph, *works = parts = methods(self.analysed, self._rivals, self._trust, self._first)
+        parts = methods(self.analysed, self._rivals, self._trust, self._first)
+        paragraph, *references = parts
         page.say(f"> {page.text(paragraph)}")
-        page.points(works)
+        page.points(references)
         path = page.results_folder() / f"{self._name}-methods"
         write(prose(parts), path.with_suffix(".docx"))
         path.with_suffix(".md").write_text("\n\n".join(map(as_markdown, parts)) + "\n", encoding="utf-8")

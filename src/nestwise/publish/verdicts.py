@@ -22,11 +22,11 @@ _OUTCOMES = {
 
 
 def read_scorecard(path: Path) -> pd.DataFrame:
-    """Return the rows as text, with our numbers rounded for reading. An absent file has no rows."""
+    """Read a ``scorecard.csv`` as text, with our numbers rounded for reading. An absent file has no rows."""
     if not path.exists():
         return pd.DataFrame(columns=COLUMNS)
     rows = pd.read_csv(path, dtype=str, keep_default_na=False)
-    rows = rows.replace(r"^'(?=\s*[=+\-@])", "", regex=True)  # what `page.inert` put there for spreadsheets
+    rows = rows.replace(r"^'(?=\s*[=+\-@])", "", regex=True)  # undoes what `inert` does for spreadsheets
     return for_reading(rows)
 
 
@@ -36,7 +36,8 @@ def for_reading(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.astype(object).where(rows.notna(), "").astype(str)
     noisy = pd.to_numeric(rows["mcse"], errors="coerce") >= _COARSE_ERROR
     for column in ("ours", "mcse"):
-        numbers = pd.to_numeric(rows[column], errors="coerce")[~rows[column].str.isdigit()].dropna()
+        is_count = rows[column].str.isdigit()
+        numbers = pd.to_numeric(rows[column], errors="coerce")[~is_count].dropna()
         rows.loc[numbers.index, column] = [format_number(x, 1 if noisy[i] else 3) for i, x in numbers.items()]
     return rows
 
@@ -54,7 +55,7 @@ def listing(rows: pd.DataFrame, links: bool = True) -> str:
 
 
 def differences(rows: pd.DataFrame) -> HTML:
-    """List the rows that differ, by exhibit."""
+    """List the rows of `read_scorecard` that differ from the paper, by exhibit."""
     parts = []
     for exhibit, part in rows[rows["verdict"] == DIFFERS].groupby("exhibit"):
         title = f"<strong>{escape(str(exhibit))}</strong> ({len(part)})"
@@ -64,11 +65,13 @@ def differences(rows: pd.DataFrame) -> HTML:
 
 
 def every_row(rows: pd.DataFrame) -> HTML:
-    """List all rows, folded by verdict."""
-    parts = ((verdict, rows[rows["verdict"] == verdict]) for verdict in _OUTCOMES)
-    folds = (
-        f"<details><summary>{badge(v)} ({len(p)})</summary>{listing(p)}</details>" for v, p in parts if len(p)
-    )
+    """List all the rows of `read_scorecard`, folded by verdict."""
+    folds = []
+    for verdict in _OUTCOMES:
+        part = rows[rows["verdict"] == verdict]
+        if len(part):
+            title = f"{badge(verdict)} ({len(part)})"
+            folds.append(f"<details><summary>{title}</summary>{listing(part)}</details>")
     return HTML("".join(folds))
 
 
@@ -77,10 +80,15 @@ def _line(row: pd.Series, links: bool) -> str:
         escape(row[name]) for name in ("exhibit", "claim", "published", "ours", "mcse", "note", "cause")
     )
     error = f" (MCSE\u00a0{mcse})" if mcse and float(mcse.replace(",", "")) else ""
-    we = "Ours:" if row["verdict"] == NOT_CHECKABLE else "We find"
-    said = f"The paper: <b>{published}</b>. " * bool(published) + f"{we} <b>{ours}</b>{error}. " * bool(ours)
-    outcome = f"{_OUTCOMES.get(row['verdict'], 'The verdict')}: {badge(row['verdict'])}."
+    sentences = []
+    if published:
+        sentences.append(f"The paper: <b>{published}</b>.")
+    if ours:
+        opening = "Ours:" if row["verdict"] == NOT_CHECKABLE else "We find"
+        sentences.append(f"{opening} <b>{ours}</b>{error}.")
+    sentences.append(f"{_OUTCOMES.get(row['verdict'], 'The verdict')}: {badge(row['verdict'])}.")
+    if cause:
+        sentences.append(f"<i>{cause}</i>")
     if links and row["link"]:  # the scorecard's page lies beside the chapters, in the book and outside it
         claim = f'<a href="./{escape(row["link"].rpartition("/")[2])}">{exhibit}</a>: {claim}'
-    sentence = f"{claim}. <span>{said}{outcome}{f' <i>{cause}</i>' * bool(cause)}</span>"
-    return f"<details><summary>{sentence}</summary><p>{note}</p></details>"
+    return f"<details><summary>{claim}. <span>{' '.join(sentences)}</span></summary><p>{note}</p></details>"

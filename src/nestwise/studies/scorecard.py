@@ -10,7 +10,6 @@ from nestwise.studies import causes
 from nestwise.studies.readings import READINGS, SECOND_LIST
 from nestwise.studies.rule import DIFFERS, INCONCLUSIVE, NOT_CHECKABLE, REPRODUCED, Judgement
 
-VERDICTS = (REPRODUCED, DIFFERS, NOT_CHECKABLE)  # those for which a copied edition's page has colours
 COLUMNS = ["paper", "exhibit", "claim", "published", "ours", "mcse", "verdict", "note", "link", "cause"]
 MARKS = {DIFFERS: "≠", INCONCLUSIVE: "?"}
 

@@ -1,1 +1,6 @@
 """Giesecke and Kohler (2024): the paper's example on any survey, and a simulation of its advice."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,13 @@
+from .effort import report_check as report_check
+from .inputs import contextual_inputs as contextual_inputs
+from .inputs import multilevel_inputs as multilevel_inputs
+from .inputs import single as single
+from .inputs import twostep_inputs as twostep_inputs
+from .readings import contextual_reading as contextual_reading
+from .readings import multilevel_reading as multilevel_reading
+from .readings import twostep_reading as twostep_reading
+from .rivals import contextual_rivals as contextual_rivals
+from .rivals import edv_rivals as edv_rivals
+from .rivals import first_steps as first_steps
+from .rivals import multilevel_rivals as multilevel_rivals
+from .sequence import model_sequence as model_sequence
