@@ -13,9 +13,11 @@ import numba
 from filelock import FileLock
 from numba.core import caching, event
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from platformdirs import user_cache_path
 
 from nestwise.fingerprint import source_digest
+from nestwise.numerics.interrupts import call_uninterrupted
 from nestwise.numerics.uncompiled import Allowance, choose_way
 
 
@@ -25,12 +27,27 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
         return partial(kernel, **options)
     options.setdefault("no_cfunc_wrapper", True)  # it only serves kernels that are passed as values
     compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
-    if compiled is not function and (folder := _folder(function.__module__)):
+    if compiled is function:  # NUMBA_DISABLE_JIT is set
+        return function
+    compiled.__class__ = _Kernel
+    if folder := _folder(function.__module__):
         compiled._cache = _Cache(function)
         compiled.compile = partial(_in_turn, compiled.compile, Path(folder, f"{function.__name__}.lock"))
         allowance = partial(_allowance, Path(folder).parent, function.__module__.rpartition(".")[0])
         compiled._compile_for_args = partial(choose_way, compiled, compiled._compile_for_args, allowance)
     return compiled
+
+
+class _Kernel(CPUDispatcher):
+    """A kernel whose machine code is safe from Ctrl-C. Compiling and running uncompiled stop at once."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if self.overloads:
+            return call_uninterrupted(super().__call__, *args, **keywords)
+        return super().__call__(*args, **keywords)  # which calls what `_compile_for_args` returns
+
+    def _compile_for_args(self, *args: Any) -> Callable[..., Any]:
+        return partial(call_uninterrupted, super()._compile_for_args(*args))
 
 
 def _in_turn(compile_for: Callable[[Any], Any], lock: Path, signature: Any) -> Any:

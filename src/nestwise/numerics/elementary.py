@@ -38,7 +38,9 @@ def vector_log(x: float) -> float:
 
 def log(x: float) -> float:
     """Return log(x) for any x. Compiled, this is `_log`, which would be slow as Python."""
-    return math.log(x) if x > 0 else -np.inf if x == 0 else np.nan
+    if x > 0:
+        return math.log(x)
+    return -np.inf if x == 0 else np.nan
 
 
 def exp(x: float) -> float:
@@ -50,7 +52,9 @@ def _log(x: float) -> float:
     """Return log(x), where a subnormal x counts as zero."""
     if _SMALLEST <= x < np.inf:
         return vector_log(x)
-    return np.nan if x < 0 else -np.inf if x < 1 else x
+    if x < 0:
+        return np.nan
+    return -np.inf if x < 1 else x  # x is zero or subnormal, or else infinite or NaN
 
 
 def _exp(x: float) -> float:
@@ -59,7 +63,7 @@ def _exp(x: float) -> float:
     x is e log(2) + r, with a whole e and a small r, and exp(r) is its Taylor series.
     """
     if not -708 < x < 709:
-        return 0.0 if x < 0 else x * np.inf
+        return 0.0 if x < 0 else x * np.inf  # NaN stays NaN
     exponent = np.int32(x * (1 / _LOG_2) + (_BIAS + 0.5))
     e = float(exponent) - _BIAS
     r = x - e * _LOG_2_HEAD - e * _LOG_2_TAIL

@@ -28,10 +28,15 @@ class Rules(NamedTuple):
 
 @lru_cache(maxsize=16)
 def rules(n_effects: int, n_quad: int | None) -> Rules:
-    """Return the one rule with `n_quad` points in each dimension, or with None the whole ladder."""
-    points = LADDERS[n_effects] if n_quad is None else (n_quad,)
+    """Return the rules of the `ladder`."""
+    points = ladder(n_effects, n_quad)
     parts = [rule(n_effects, count).ravel() for count in points]
     return Rules(np.concatenate(parts), np.cumsum([0, *map(len, parts)]), np.array(points))
+
+
+def ladder(n_effects: int, n_quad: int | None) -> tuple[int, ...]:
+    """Return the points in each dimension to try in turn: `n_quad` alone, or with None a growing number."""
+    return LADDERS[n_effects] if n_quad is None else (n_quad,)
 
 
 def rule(n_effects: int, count: int) -> Floats:
@@ -39,7 +44,8 @@ def rule(n_effects: int, count: int) -> Floats:
     points = product(n_effects, count)
     values = np.zeros((4, _LANES * math.ceil(len(points) / _LANES)))
     values[:n_effects, : len(points)] = points[:, 1:].T
-    values[3, : len(points)], values[3, len(points) :] = points[:, 0], -np.inf
+    values[3, : len(points)] = points[:, 0]
+    values[3, len(points) :] = -np.inf
     return values
 
 

@@ -10,7 +10,10 @@ from nestwise.numerics.compile import kernel
 
 @kernel
 def cholesky(matrix: Floats, factor: Floats) -> bool:
-    """Write the lower Cholesky factor of `matrix`, which `factor` may be; False if it has none."""
+    """Write the lower Cholesky factor of `matrix`, which `factor` may be; False if it has none.
+
+    This is the one for any kernel to use. For many matrices in NumPy there is `pointwise.inverse_cholesky`.
+    """
     size = matrix.shape[0]
     for j in range(size):
         for i in range(j, size):

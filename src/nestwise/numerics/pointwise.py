@@ -9,12 +9,12 @@ import numpy as np
 from nestwise.numerics.arrays import Floats
 
 
-def times(left: Floats, right: Floats) -> Floats:
+def matmul(left: Floats, right: Floats) -> Floats:
     """Multiply matrices (a, b, ...) and (b, c, ...)."""
     return np.einsum("ab...,bc...->ac...", left, right)
 
 
-def applied(matrix: Floats, vector: Floats) -> Floats:
+def matvec(matrix: Floats, vector: Floats) -> Floats:
     """Multiply a matrix (a, b, ...) and a vector (b, ...)."""
     return np.einsum("ab...,b...->a...", matrix, vector)
 
@@ -29,19 +29,19 @@ def outer(left: Floats, right: Floats) -> Floats:
     return left[:, None] * right[None]
 
 
-def flipped(matrix: Floats) -> Floats:
-    """Transpose."""
+def transpose(matrix: Floats) -> Floats:
+    """Exchange a matrix's rows and columns."""
     return matrix.swapaxes(0, 1)
 
 
-def squared(root: Floats) -> Floats:
+def gram(root: Floats) -> Floats:
     """Return `root` times its transpose."""
-    return times(root, flipped(root))
+    return matmul(root, transpose(root))
 
 
-def doubled(matrix: Floats) -> Floats:
+def plus_transpose(matrix: Floats) -> Floats:
     """Return a matrix plus its transpose."""
-    return matrix + flipped(matrix)
+    return matrix + transpose(matrix)
 
 
 def identity(size: int) -> Floats:
@@ -49,13 +49,28 @@ def identity(size: int) -> Floats:
     return np.eye(size)[..., None, None]
 
 
-def inverted(matrix: Floats) -> tuple[Floats, Floats]:
-    """Return the inverse and the log determinant of a positive definite matrix, by sweeping."""
-    swept, log_determinant = matrix.copy(), np.zeros(matrix.shape[2:])
-    for a in range(len(swept)):
-        log_determinant += np.log(swept[a, a])
-        reciprocal = 1 / swept[a, a]
-        row = swept[a] * reciprocal
-        swept -= outer(swept[a], row)
-        swept[a], swept[:, a], swept[a, a] = row, row, -reciprocal
-    return -swept, log_determinant
+def inverse_cholesky(matrix: Floats) -> tuple[Floats, Floats]:
+    """Return the inverse of a matrix's lower Cholesky factor, and the matrix's log determinant.
+
+    Neither is finite where the matrix is not positive definite.
+    """
+    size = len(matrix)
+    rest = matrix.copy()  # what the elimination has left
+    inverse = np.zeros(matrix.shape)
+    log_determinant = np.zeros(matrix.shape[2:])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for a in range(size):
+            log_determinant += np.log(rest[a, a])
+            inverse[a, a] = 1 / np.sqrt(rest[a, a])
+            inverse[a, :a] *= inverse[a, a]
+            if a + 1 < size:
+                column = rest[a, a + 1 :] * inverse[a, a]  # of the factor, below its diagonal
+                rest[a + 1 :, a + 1 :] -= outer(column, column)
+                inverse[a + 1 :, : a + 1] -= outer(column, inverse[a, : a + 1])
+    return inverse, log_determinant
+
+
+def invert(matrix: Floats) -> tuple[Floats, Floats]:
+    """Return the inverse and the log determinant of a positive definite matrix."""
+    half, log_determinant = inverse_cholesky(matrix)
+    return matmul(transpose(half), half), log_determinant

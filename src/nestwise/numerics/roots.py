@@ -20,6 +20,15 @@ def free_pairs(blocks: Integers) -> Integers:
     return np.array([(i, j) for i in range(len(blocks)) for j in range(i + 1) if blocks[i] == blocks[j]])
 
 
+def unit_matrices(blocks: Integers) -> Floats:
+    """Return the derivative (entries, q, q) of a symmetric matrix with these `blocks` by each free entry."""
+    pairs = free_pairs(blocks)
+    units = np.zeros((len(pairs), len(blocks), len(blocks)))
+    for unit, (i, j) in zip(units, pairs, strict=True):
+        unit[i, j] = unit[j, i] = 1.0
+    return units
+
+
 @kernel
 def unpack(entries: Floats, pairs: Integers) -> Floats:
     """Return the symmetric matrix with these free entries."""
@@ -32,15 +41,26 @@ def unpack(entries: Floats, pairs: Integers) -> Floats:
 
 @kernel
 def square_jacobian(root: Floats, pairs: Integers) -> Floats:
-    """Return the derivative (k, k) of the covariance's entries (rows) by the root's (columns)."""
+    """Return the derivative (k, k) of the covariance's entries (rows) by the root's (columns).
+
+    The covariance is S S, so a change dS of the root changes it by dS S + S dS.
+    """
     matrix = unpack(root, pairs)
     jacobian = np.empty((len(pairs), len(pairs)))
     for a in range(len(pairs)):
         i, j = pairs[a, 0], pairs[a, 1]
         for b in range(len(pairs)):
             u, v = pairs[b, 0], pairs[b, 1]
-            change = (i == u) * matrix[v, j] + (j == v) * matrix[i, u]
-            jacobian[a, b] = change if u == v else change + (i == v) * matrix[u, j] + (j == u) * matrix[i, v]
+            change = 0.0  # of the entry (i, j), when dS is 1 at (u, v) and at (v, u)
+            if i == u:
+                change += matrix[v, j]
+            if j == v:
+                change += matrix[i, u]
+            if u != v and i == v:
+                change += matrix[u, j]
+            if u != v and j == u:
+                change += matrix[i, v]
+            jacobian[a, b] = change
     return jacobian
 
 

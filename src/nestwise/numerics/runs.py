@@ -21,16 +21,18 @@ def run_sums(values: Floats, starts: Integers) -> Floats:
 
 def by_size(starts: Integers, runs: Integers | None = None) -> Iterator[Integers]:
     """Yield the rows (runs, width) of runs of like size, for stacked algebra. -1 pads the shorter ones."""
-    runs = np.arange(len(starts) - 1) if runs is None else runs
+    if runs is None:
+        runs = np.arange(len(starts) - 1)
     sizes = np.diff(starts)[runs]
     few = len(sizes) * sizes.max(initial=0) <= _FEW  # then padding costs less than a second batch
     classes = np.zeros(len(sizes)) if few else np.ceil(np.log2(sizes))
     for size_class in np.unique(classes):
         alike = runs[classes == size_class]
-        offsets = np.arange(sizes[classes == size_class].max())
-        for part in np.array_split(alike, min(len(alike), 1 + len(alike) * len(offsets) // _BATCH)):
-            rows = starts[part, None] + offsets
-            yield np.where(rows < starts[part + 1, None], rows, -1)
+        width = sizes[classes == size_class].max()
+        batches = min(len(alike), 1 + len(alike) * width // _BATCH)
+        for batch in np.array_split(alike, batches):
+            rows = starts[batch, None] + np.arange(width)
+            yield np.where(rows < starts[batch + 1, None], rows, -1)
 
 
 def gather(values: Floats, rows: Integers) -> Floats:

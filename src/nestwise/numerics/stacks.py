@@ -105,13 +105,17 @@ def factorise(loadings: Floats, variance: float, real: Floats, factor: Floats) -
 
     Rows where `real` (rows, groups) is 0 are padding, and get a variance of 1. ``factor[i, j]`` is
     the lower Cholesky factor, with the diagonal inverted. The result is not finite if there is none.
+
+    It stays apart from `linalg.cholesky` because it works on all groups at once, which is several times as
+    fast as a call for each.
     """
     rows, groups = real.shape
     logarithm, product = 0.0, 1.0
     for i in range(rows):
         for j in range(i + 1):
             for g in range(groups):
-                factor[i, j, g] = variance * real[i, g] + (real[i, g] == 0.0) if i == j else 0.0
+                diagonal = variance * real[i, g] if real[i, g] != 0.0 else 1.0
+                factor[i, j, g] = diagonal if i == j else 0.0
             for c in range(loadings.shape[0]):
                 for g in range(groups):
                     factor[i, j, g] += loadings[c, i, g] * loadings[c, j, g]

@@ -29,7 +29,8 @@ class Allowance:
     """The uncompiled time that some kernels have left. It is kept in `file`, so that short scripts add up."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self.spent = file, 0.0
+        self._file = file
+        self.spent = 0.0
         with suppress(OSError, ValueError):
             self.spent = float(file.read_text())
 
@@ -42,7 +43,8 @@ class Allowance:
 @contextmanager
 def compiled_only() -> Iterator[None]:
     """Compile whatever this thread calls, so that its results have the same bits in every run."""
-    before, _thread.exact = getattr(_thread, "exact", False), True
+    before = getattr(_thread, "exact", False)
+    _thread.exact = True
     try:
         yield
     finally:
@@ -54,26 +56,28 @@ def choose_way(
 ) -> Callable[..., Any]:
     """Return what to call for `args`, for which `kernel` has no machine code loaded."""
     if getattr(_thread, "deadline", None):
-        return _plain(kernel)
+        return _as_python(kernel)
     if getattr(_thread, "exact", False) or os.environ.get("NESTWISE_COMPILE") or kernel._cache.has_code():
         return compile_for(*args)
-    arrays, left = list(_arrays(args)), allowance()
-    if left.spent >= SECONDS or sum(array.size for array in arrays) > MOST_NUMBERS:
+    arrays = list(_arrays(args))
+    budget = allowance()
+    if budget.spent >= SECONDS or sum(array.size for array in arrays) > MOST_NUMBERS:
         return compile_for(*args)
 
     def attempt(*args: Any) -> Any:
-        before, start = [array.copy() for array in arrays], time.thread_time()
-        _thread.deadline = start + SECONDS - left.spent
+        before = [array.copy() for array in arrays]
+        start = time.thread_time()
+        _thread.deadline = start + SECONDS - budget.spent
         try:
             with np.errstate(all="ignore"):
-                return _plain(kernel)(*args)
+                return _as_python(kernel)(*args)
         except (TimeoutError, ArithmeticError, ValueError):  # Python raises where machine code gives NaN
             for array, original in zip(arrays, before, strict=True):
                 if array.flags.writeable:
                     array[...] = original
         finally:
             _thread.deadline = None
-            left.spend(time.thread_time() - start)
+            budget.spend(time.thread_time() - start)
         with compiled_only():
             return kernel(*args)
 
@@ -89,11 +93,13 @@ def _arrays(values: tuple) -> Iterator[np.ndarray]:
 
 
 @cache
-def _plain(kernel: Dispatcher) -> Callable[..., Any]:
+def _as_python(kernel: Dispatcher) -> Callable[..., Any]:
     """Return the kernel's source function, calling the source of the kernels that it calls."""
     source = kernel.py_func
     called = {name: source.__globals__.get(name) for name in source.__code__.co_names}
-    names = source.__globals__ | {name: _plain(k) for name, k in called.items() if isinstance(k, Dispatcher)}
+    names = source.__globals__ | {
+        name: _as_python(k) for name, k in called.items() if isinstance(k, Dispatcher)
+    }
     function = FunctionType(source.__code__, names, source.__name__, source.__defaults__, source.__closure__)
     if all(kind in (float, int) for name, kind in source.__annotations__.items() if name != "return"):
         return function  # too short to be worth a look at the clock

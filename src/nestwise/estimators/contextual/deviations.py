@@ -7,7 +7,7 @@ import numpy as np
 
 from nestwise.estimators.contextual.sample import Sample
 from nestwise.numerics.arrays import Floats
-from nestwise.numerics.pointwise import flipped, identity, inverted, times
+from nestwise.numerics.pointwise import identity, invert, matmul, transpose
 
 
 def within_products(sample: Sample) -> Floats:
@@ -26,8 +26,8 @@ def predictor_deviations(
     The density lacks its constant. A predictor without variance in `cov` (m, m) has no deviations.
     """
     p, m = paths.shape[:2]
-    precision, log_determinant = inverted(cov + identity(m) * (cov == 0))
-    with_residuals = products[: p + m, p : p + m] - times(products[: p + m, :p], paths)
-    scaled = times(precision, with_residuals[p:] - times(flipped(paths), with_residuals[:p]))
+    precision, log_determinant = invert(cov + identity(m) * (cov == 0))
+    with_residuals = products[: p + m, p : p + m] - matmul(products[: p + m, :p], paths)
+    scaled = matmul(precision, with_residuals[p:] - matmul(transpose(paths), with_residuals[:p]))
     llf = -0.5 * (df * log_determinant + np.einsum("aa...->...", scaled))
-    return llf, times(with_residuals[:p], precision), 0.5 * (times(scaled, precision) - df * precision)
+    return llf, matmul(with_residuals[:p], precision), 0.5 * (matmul(scaled, precision) - df * precision)

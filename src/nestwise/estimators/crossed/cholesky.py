@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 
 from nestwise.estimators.crossed.layout import ChainedLevel, Layout, sum_by
 from nestwise.numerics.arrays import Floats
+from nestwise.numerics.pointwise import inverse_cholesky
 
 _CHUNK = 2**18  # entries of a dense product that are held at once
 
@@ -60,8 +61,10 @@ class Precision:
                 front = sum_by(below.parent, front, stage.count)
                 links = sum_by(below.parent_link, links, len(stage.group))
             q = stage.width
-            whitener = _inverse_triangles(front[:q, :q] + np.eye(q)[..., None])
-            self.logdet -= 2 * np.log(np.einsum("iig->ig", whitener)).sum()
+            whitener, log_determinants = inverse_cholesky(front[:q, :q] + np.eye(q)[..., None])
+            self.logdet += log_determinants.sum()
+            if not np.isfinite(self.logdet):
+                raise np.linalg.LinAlgError("A group's precision is not positive definite.")
             above = np.einsum("ijg,jag->iag", whitener, front[:q, q:])
             own = np.einsum("ijl,jl->il", whitener.take(stage.group, axis=-1), links[:q])
             matrix = stage.matrix(own)
@@ -74,7 +77,7 @@ class Precision:
             self._steps.append(_Eliminated(stage, whitener, above, own, matrix))
         self._triangle: Floats
         self._triangle, failed = lapack.dpotrf(dense.T, lower=1, overwrite_a=1) if len(dense) else (dense, 0)
-        if failed or not np.isfinite(self.logdet):
+        if failed:
             raise np.linalg.LinAlgError("The effects' precision is not positive definite.")
         self.logdet += 2 * np.log(np.diag(self._triangle)).sum()
 
@@ -187,19 +190,6 @@ def _assemble(layout: Layout, u: Floats, weighted: Floats) -> tuple[Floats, Floa
         for other, b in zip(layout.dense_place[i:], layout.others[i:], strict=True):
             np.add.at(dense.reshape(-1), place * m + other, weighted[a] * u[b])
     return front, links, dense
-
-
-def _inverse_triangles(blocks: Floats) -> Floats:
-    """Return the inverse of the lower Cholesky factor of each of `blocks` (q, q, groups)."""
-    if (q := len(blocks)) == 1 and (blocks > 0).all():
-        return blocks**-0.5
-    work = np.hstack([blocks, np.broadcast_to(np.eye(q)[..., None], blocks.shape)])
-    for i in range(q):
-        if not (work[i, i] > 0).all():
-            raise np.linalg.LinAlgError("A group's precision is not positive definite.")
-        work[i] /= np.sqrt(work[i, i])
-        work[i + 1 :] -= work[i, i + 1 : q, None] * work[i]
-    return work[:, q:]
 
 
 def _product_at_links(step: _Eliminated, dense: Floats) -> Floats:

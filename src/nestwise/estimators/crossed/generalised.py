@@ -61,15 +61,15 @@ class LaplaceModel(CrossedModel):
             family.free(own),
             self._roots.entries(np.eye(len(self.levels))),
         ]
-        summit = search.maximise(surface, np.concatenate(start), self._doubtful)
+        optimum = search.maximise(surface, np.concatenate(start), self._doubtful)
         free = slice(len(surface.x) + family.n_cuts)
-        if (np.linalg.eigvalsh(summit.hessian[free, free]) < _FLAT).any():
+        if (np.linalg.eigvalsh(optimum.hessian[free, free]) < _FLAT).any():
             raise NoEstimate(status.SEPARATED)
-        if summit.status > status.BOUNDARY or summit.endless:
+        if optimum.status > status.BOUNDARY or optimum.endless:
             raise NoEstimate(status.NOT_CONVERGED)
-        point, bread = summit.point, summit.covariance()
+        point, bread = optimum.point, optimum.covariance()
         values, jacobian = self._values(point), self._jacobian(point)
-        code = status.BOUNDARY if isinstance(family, NegativeBinomial) and values[-1] == 0 else summit.status
+        code = status.BOUNDARY if isinstance(family, NegativeBinomial) and values[-1] == 0 else optimum.status
         self._kept[point.position.tobytes()] = point
         cov = jacobian @ bread @ jacobian.T
         return Estimate(

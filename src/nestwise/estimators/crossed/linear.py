@@ -60,13 +60,13 @@ class CrossedLinearModel(CrossedModel):
         ):
             raise NoEstimate(status.NOT_IDENTIFIED)
         start = self._roots.entries(np.eye(len(self.levels)))
-        summit = search.maximise(
+        optimum = search.maximise(
             surface, start, lambda point: self._doubtful(point, self.restarts and self._conflict(point))
         )
-        if summit.status > status.BOUNDARY:
-            raise NoEstimate(summit.status)
+        if optimum.status > status.BOUNDARY:
+            raise NoEstimate(optimum.status)
 
-        point, root_cov = summit.point, summit.covariance()
+        point, root_cov = optimum.point, optimum.covariance()
         values, (variances, by_root) = self._values(point), self._variances(point)
         beta_slopes, cov_slopes, scale_slopes = point.slopes()
         # The coefficients and the log residual variance are functions of the root, plus independent noise.
@@ -81,12 +81,12 @@ class CrossedLinearModel(CrossedModel):
         cov[:p, :p] = point.variance * self._to_beta @ point.unscaled @ self._to_beta.T
         cov_slopes = point.variance * self._to_beta @ cov_slopes @ self._to_beta.T
         df = Satterthwaite(cov[:p, :p], np.vstack([cov_slopes, cov[None, :p, :p]]), bread[p:, p:])
-        if summit.endless:
+        if optimum.endless:
             values[-1] = 0.0
         if surface is self._surface:
             self._kept[point.position.tobytes()] = point
         llf = self._llf(point.deviance)
-        return Estimate(self, summit.status, llf, values, cov, bread, jacobian, df, point.position)
+        return Estimate(self, optimum.status, llf, values, cov, bread, jacobian, df, point.position)
 
     def _conflict(self, point: GaussianPoint) -> bool:
         """Tell whether the coefficients are far from those of least squares, or from those within groups."""

@@ -112,8 +112,8 @@ class CrossedModel(Model):
             surface = self._surface_of(np.flatnonzero(self.cluster_codes != cluster))
             point, settled = search.approach(surface, start)
             if point is not None and not (settled and estimate.status == status.CONVERGED):
-                summit = search.finish(surface, point)
-                point = summit.point if summit.status <= status.BOUNDARY else None
+                optimum = search.finish(surface, point)
+                point = optimum.point if optimum.status <= status.BOUNDARY else None
             if point is not None:
                 values[at] = self._values(point)
         return values

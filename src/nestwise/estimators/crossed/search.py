@@ -3,6 +3,9 @@
 A position is the parameters that are not profiled out, which end with the entries of the effects' root.
 Newton's steps use the average information, which costs a few solves, corrected by what the last steps
 showed. The true Hessian comes from differences of the gradient: at the end, and wherever they are slow.
+
+This search stays apart from `numerics.ascent` because a gradient costs a factorisation of all effects, and
+the average information saves most of those that differences would need.
 """
 
 from collections.abc import Callable, Iterator
@@ -55,7 +58,7 @@ class Deviance(Protocol):
 
 
 @dataclass(frozen=True)
-class Summit:
+class Optimum:
     """Where a search ended, and the Hessian of the deviance there, along the columns of `axes`.
 
     It is `endless` if the deviance has levelled off while the root still grows.
@@ -72,17 +75,17 @@ class Summit:
         return 2 * self.axes @ np.linalg.inv(self.hessian) @ self.axes.T
 
 
-def maximise(surface: Deviance, start: Floats, doubtful: Callable[[Any], bool]) -> Summit:
+def maximise(surface: Deviance, start: Floats, doubtful: Callable[[Any], bool]) -> Optimum:
     """Return the highest maximum that is found, or raise `NoEstimate`.
 
     The search starts again elsewhere if it fails, or if its first maximum is `doubtful`.
     """
-    first = approach(surface, start)[0]
+    first, _ = approach(surface, start)
     best = None if first is None else finish(surface, first)
     if best is None or best.status > status.BOUNDARY or doubtful(best.point):
         for other in _restarts(surface.roots, start if first is None else first.position):
-            rival = np.inf if best is None else best.point.deviance + 1e-3 * (best.status > status.BOUNDARY)
-            point = approach(surface, other, rival)[0]
+            rival = _deviance_to_beat(best)
+            point, _ = approach(surface, other, rival)
             if point is not None and point.deviance < rival - 1e-6:
                 best = finish(surface, point)
     if best is None:
@@ -103,7 +106,10 @@ def approach(surface: Deviance, start: Floats, rival: float = np.inf) -> tuple[P
     last = None
     for _ in range(_CHEAP_STEPS if rival == np.inf else 2 * _CHEAP_STEPS):
         axes, curvature = _axes(surface, point), point.curvature()
-        correction = 0 * correction if last is None else _corrected(correction, point, curvature, *last)
+        if last is None:
+            correction = np.zeros_like(correction)
+        else:
+            correction = _corrected(correction, point, curvature, *last)
         step, promise = _newton(axes.T @ (curvature + correction) @ axes, axes.T @ point.gradient)
         if promise < _SETTLED or (promise < 0.02 and point.deviance > rival + promise / 2):
             return point, True
@@ -114,27 +120,36 @@ def approach(surface: Deviance, start: Floats, rival: float = np.inf) -> tuple[P
     return point, False
 
 
-def finish(surface: Deviance, point: Point) -> Summit:
+def finish(surface: Deviance, point: Point) -> Optimum:
     """Take Newton's steps with the true Hessian until they promise nothing."""
     k = len(surface.roots)
     for _ in range(_TRUE_STEPS):
         axes, root = _axes(surface, point), point.position[-k:]
         if (hessian := _hessian(surface, point, axes)) is None:
             break
-        slope, (values, vectors) = axes.T @ point.gradient, np.linalg.eigh(hessian)
+        slope = axes.T @ point.gradient
+        values, vectors = np.linalg.eigh(hessian)
         step, promise = _newton(hessian, slope)
         if promise < _STALLED and values[0] > 0 and np.abs(root).max() > 30:
             further = _try(surface, np.append(point.position[:-k], 2 * root), point)
             if further is not None and abs(further.deviance - point.deviance) < 10 * _STALLED:
-                return Summit(status.BOUNDARY, point, axes, hessian, endless=True)
+                return Optimum(status.BOUNDARY, point, axes, hessian, endless=True)
         if values[0] < -1e-4:  # a saddle, such as a variance of zero that should grow
-            step, promise = step - np.copysign(0.5, slope @ vectors[:, 0]) * vectors[:, 0], promise + 1e-6
+            step = step - np.copysign(0.5, slope @ vectors[:, 0]) * vectors[:, 0]
+            promise += 1e-6
         if promise < _SETTLED or (new := _descend(surface, point, axes, step, promise)) is None:
             code = status.BOUNDARY if surface.roots.snap(root)[1] else status.CONVERGED
             settled = promise < _STALLED and values[0] > 0
-            return Summit(code if settled else status.NOT_CONVERGED, point, axes, hessian)
+            return Optimum(code if settled else status.NOT_CONVERGED, point, axes, hessian)
         point = new
-    return Summit(status.NOT_CONVERGED, point, axes, np.eye(len(axes)))
+    return Optimum(status.NOT_CONVERGED, point, axes, np.eye(len(axes)))
+
+
+def _deviance_to_beat(best: Optimum | None) -> float:
+    """Return the deviance that a restart must get below. A failed search gives way to an equal one."""
+    if best is None:
+        return np.inf
+    return best.point.deviance + 1e-3 if best.status > status.BOUNDARY else best.point.deviance
 
 
 def _restarts(roots: Roots, first: Floats) -> Iterator[Floats]:
@@ -166,7 +181,8 @@ def _rebalance(surface: Deviance, point: Point) -> Point:
     for _ in range(6):
         factors = np.clip(np.nan_to_num(point.balance, nan=1.0), 0.02, 1e4) ** 0.25
         root, free = roots.matrix(point.position[-k:]), point.position[:-k]
-        if (np.abs(np.log(factors))[np.diag(root) > roots.units] < 0.1).all() and factors.max() < 1.1:
+        off_zero = np.diag(root) > roots.units
+        if (np.abs(np.log(factors[off_zero])) < 0.1).all() and factors.max() < 1.1:
             break
         if len(free):
             step = _newton(point.curvature()[:-k, :-k], point.gradient[:-k])[0]
@@ -179,7 +195,9 @@ def _rebalance(surface: Deviance, point: Point) -> Point:
 
 
 def _axes(surface: Deviance, point: Point) -> Floats:
-    k, axes = len(surface.roots), np.eye(len(point.position))
+    """Return the directions (columns) in which the search measures its steps."""
+    k = len(surface.roots)
+    axes = np.eye(len(point.position))
     axes[-k:, -k:] = surface.roots.axes(point.position[-k:])
     return axes
 
@@ -223,8 +241,11 @@ def _hessian(surface: Deviance, point: Point, axes: Floats) -> Floats | None:
     def gradients(step: float) -> Floats:
         return np.array([surface.at(point.position + step * axis, point).gradient for axis in axes.T])
 
-    try:  # a long step needs both sides
-        change = gradients(step) - point.gradient if step < 1e-5 else (gradients(step) - gradients(-step)) / 2
+    try:
+        if step < 1e-5:
+            change = gradients(step) - point.gradient
+        else:  # a long step needs both sides
+            change = (gradients(step) - gradients(-step)) / 2
     except np.linalg.LinAlgError:
         return None
     hessian = change @ axes / step

@@ -3,6 +3,9 @@
 The coefficients are profiled out, and the variance parameters move as a symmetric root, on axes
 whose unit is near one standard error (`roots.recentre`). A descent ends only where a fresh Hessian,
 from differences of the analytic gradient, is positive definite and Newton's step gains nothing.
+
+This search stays apart from `numerics.ascent` because it is compiled together with the likelihood. One
+evaluation takes microseconds, far less than a step of a search in NumPy, and a study makes millions.
 """
 
 import math
@@ -20,6 +23,9 @@ from nestwise.numerics.roots import recentre, square_jacobian, unpack
 
 _DECREMENT = 1e-8  # in the deviance: the estimates are then within 1e-4 standard errors before a last step
 _ZERO = 1e-3  # a standard deviation below this share of a group's own uncertainty is zero
+_LONGEST = 0.6  # of a step along an axis, in units of a typical group's own uncertainty
+
+_inlined = kernel(inline="always")  # each level of calls above `evaluate` would compile all of it again
 
 
 class Descent(NamedTuple):
@@ -46,6 +52,7 @@ class Descent(NamedTuple):
 
 @kernel
 def _move(root: Floats, axes: Floats, step: Floats, length: float) -> Floats:
+    """Return ``root + length * axes @ step``."""
     moved = np.empty(len(root))
     for a in range(len(root)):
         moved[a] = root[a]
@@ -56,8 +63,13 @@ def _move(root: Floats, axes: Floats, step: Floats, length: float) -> Floats:
 
 @kernel
 def _downhill(root: Floats, axes: Floats, model: Structure, gradient: Floats) -> Floats:
-    """Return minus the deviance's slope along each axis, from its `gradient` by the variances."""
-    jacobian, slope = square_jacobian(root, model.pairs), np.zeros(len(root))
+    """Return minus the deviance's slope along each axis, from its `gradient` by the variances.
+
+    By the chain rule, from the variances to the root and then to the axes, it is
+    ``-gradient @ jacobian @ axes``.
+    """
+    jacobian = square_jacobian(root, model.pairs)
+    slope = np.zeros(len(root))
     for b in range(len(root)):
         total = 0.0
         for a in range(len(root)):
@@ -70,34 +82,67 @@ def _downhill(root: Floats, axes: Floats, model: Structure, gradient: Floats) ->
 @kernel
 def _close(root: Floats, best_root: Floats, model: Structure) -> bool:
     """Tell whether each entry of a root is within a fifth of the scale of `best_root`."""
-    matrix, close = unpack(best_root, model.pairs), True
+    matrix = unpack(best_root, model.pairs)
     for a in range(len(root)):
         i, j = model.pairs[a, 0], model.pairs[a, 1]
-        close = close and abs(root[a] - best_root[a]) < 0.2 * min(matrix[i, i], matrix[j, j])
-    return close
+        if not abs(root[a] - best_root[a]) < 0.2 * min(matrix[i, i], matrix[j, j]):
+            return False
+    return True
 
 
 @kernel
 def _update(hessian: Floats, step: Floats, length: float, before: Floats, after: Floats) -> None:
     """Correct `hessian` by the symmetric rank-one formula, from the downhill slopes around a step."""
     k = len(step)
-    secant_error, along, size, distance = np.empty(k), 0.0, 0.0, 0.0
+    missed = np.empty(k)  # the part of the slope's change that `hessian` did not foresee
+    along = missed_square = step_square = 0.0
     for a in range(k):
-        secant_error[a] = (before[a] - after[a]) / length
+        missed[a] = (before[a] - after[a]) / length
         for b in range(k):
-            secant_error[a] -= hessian[a, b] * step[b]
-        along, size, distance = (
-            along + secant_error[a] * step[a],
-            size + secant_error[a] ** 2,
-            distance + step[a] ** 2,
-        )
-    if along**2 > 1e-6 * size * distance:
+            missed[a] -= hessian[a, b] * step[b]
+        along += missed[a] * step[a]
+        missed_square += missed[a] ** 2
+        step_square += step[a] ** 2
+    if along**2 > 1e-6 * missed_square * step_square:
         for a in range(k):
             for b in range(k):
-                hessian[a, b] += secant_error[a] * secant_error[b] / along
+                hessian[a, b] += missed[a] * missed[b] / along
 
 
-@kernel(inline="always")  # each level of calls compiles all below it again
+@_inlined
+def _differentiate(
+    groups: Groups,
+    model: Structure,
+    state: State,
+    root: Floats,
+    axes: Floats,
+    slope: Floats,
+    hessian: Floats,
+    beta_slopes: Floats,
+    cov_slopes: Floats,
+) -> None:
+    """Write the derivatives of `Descent`, by a short step along each axis from `root`, where `state` is."""
+    k, p = beta_slopes.shape
+    beta, cov = state.beta.copy(), state.cov.copy()
+    direction = np.zeros(k)
+    for a in range(k):
+        length = 1e-6 * math.sqrt(groups.units[a])
+        direction[a] = 1.0
+        moved = _move(root, axes, direction, length)
+        direction[a] = 0.0
+        evaluate(groups, model, state, moved)
+        after = _downhill(moved, axes, model, state.gradient)
+        for b in range(k):
+            hessian[a, b] = (slope[b] - after[b]) / length
+        for b in range(a):
+            hessian[a, b] = hessian[b, a] = 0.5 * (hessian[a, b] + hessian[b, a])
+        for i in range(p):
+            beta_slopes[a, i] = (state.beta[i] - beta[i]) / length
+            for j in range(p):
+                cov_slopes[a, i, j] = (state.cov[i, j] - cov[i, j]) / length
+
+
+@_inlined
 def descend(
     groups: Groups, model: Structure, state: State, start: Floats, best_deviance: float, best_root: Floats
 ) -> Descent:
@@ -106,47 +151,35 @@ def descend(
     Before any maximum, that deviance is infinite. If the descent converges, `state` holds its last point.
     """
     k, p, units = len(start), len(state.beta), groups.units
-    root, axes, hessian, step = start.copy(), np.zeros((k, k)), np.zeros((k, k)), np.zeros(k)
+    root, step = start.copy(), np.zeros(k)
+    axes, hessian = np.zeros((k, k)), np.zeros((k, k))
     beta_slopes, cov_slopes = np.zeros((k, p)), np.zeros((k, p, p))
     rounding = 1e-12 * groups.nobs
-    code, deviance = status.NOT_CONVERGED, evaluate(groups, model, state, root)
+    code = status.NOT_CONVERGED
+    deviance = evaluate(groups, model, state, root)
     for _ in range(200):
-        if deviance == np.inf or groups.within_df > 0.0 and abs(root[-1]) < 1e-11:  # no maximum that way
+        if deviance == np.inf or (groups.within_df > 0.0 and abs(root[-1]) < 1e-11):  # no maximum that way
             break
+
+        # Choose new axes, and measure the Hessian along them.
         recentre(root, model.pairs, state.precision, 0.0, axes)
         for a in range(k):
             for b in range(k):
                 axes[a, b] /= math.sqrt(units[b])
         slope = _downhill(root, axes, model, state.gradient)
+        _differentiate(groups, model, state, root, axes, slope, hessian, beta_slopes, cov_slopes)
 
-        beta, cov = state.beta.copy(), state.cov.copy()
-        for a in range(k):
-            for b in range(k):
-                step[b] = a == b
-            length = 1e-6 * math.sqrt(units[a])
-            trial = _move(root, axes, step, length)
-            evaluate(groups, model, state, trial)
-            after = _downhill(trial, axes, model, state.gradient)
-            for b in range(k):
-                hessian[a, b] = (slope[b] - after[b]) / length
-            for b in range(a):
-                hessian[a, b] = hessian[b, a] = 0.5 * (hessian[a, b] + hessian[b, a])
-            for i in range(p):
-                beta_slopes[a, i] = (state.beta[i] - beta[i]) / length
-                for j in range(p):
-                    cov_slopes[a, i, j] = (state.cov[i, j] - cov[i, j]) / length
-
-        travelled, abandoned = 0.0, False
+        # Take quasi-Newton steps for as long as those axes fit.
+        travelled = 0.0
+        abandoned = False
         for iteration in range(10 + 2 * k):
             convex = newton_step(hessian, slope, step)
-            decrement, reach = 0.0, 0.0
+            decrement = longest = 0.0
             for a in range(k):
-                decrement, reach = (
-                    decrement + slope[a] * step[a],
-                    max(reach, abs(step[a]) / math.sqrt(units[a])),
-                )
-            settled = convex and decrement < 0.01 and deviance - decrement > best_deviance - 1e-3
-            if settled or (deviance >= best_deviance and _close(root, best_root, model)):
+                decrement += slope[a] * step[a]
+                longest = max(longest, abs(step[a]) / math.sqrt(units[a]))
+            cannot_win = convex and decrement < 0.01 and deviance - decrement > best_deviance - 1e-3
+            if cannot_win or (deviance >= best_deviance and _close(root, best_root, model)):
                 abandoned = True
                 break
             if convex and iteration == 0 and decrement < _DECREMENT:
@@ -154,22 +187,27 @@ def descend(
                 break
             if (convex and decrement < 0.5 * _DECREMENT) or travelled > 1.0:
                 break
-            length, value, trial = min(1.0, 0.6 / reach), np.inf, root
+
+            length = min(1.0, _LONGEST / longest)
+            trial, value, lower = root, np.inf, False
             for _ in range(25):
                 trial = _move(root, axes, step, length)
                 value = evaluate(groups, model, state, trial)
-                if value <= deviance - 1e-4 * length * decrement + rounding:
+                lower = value <= deviance - 1e-4 * length * decrement + rounding
+                if lower:
                     break
-                length, value = 0.4 * length, np.inf
-            if value == np.inf:
-                abandoned = iteration == 0
+                length *= 0.4
+            if not lower:
+                abandoned = iteration == 0  # otherwise a fresh Hessian may help
                 evaluate(groups, model, state, root)
                 break
             after = _downhill(trial, axes, model, state.gradient)
             _update(hessian, step, length, slope, after)
-            root, slope, deviance, travelled = trial, after, value, travelled + length * reach
+            root, slope, deviance = trial, after, value
+            travelled += length * longest
         if abandoned or code == status.CONVERGED:
             break
+
     if code == status.CONVERGED:
         root = _move(root, axes, step, 1.0)
         if recentre(root, model.pairs, state.precision, _ZERO, np.empty((k, k))) > 0:

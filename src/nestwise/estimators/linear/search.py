@@ -25,7 +25,9 @@ def maximise(groups: Groups, model: Structure, state: State, near: Floats) -> De
 
     `near` is empty, or the root of a similar sample; the maximum next to that is then taken as it is.
     """
-    attempt, planned, best_deviance, best_root = np.int64(0), 1, np.inf, near
+    attempt = np.int64(0)  # a literal 0 would compile `_starting_root` twice
+    planned = 1
+    best_deviance, best_root = np.inf, near
     while attempt < planned:
         start = near if attempt == 0 and len(near) else _starting_root(groups, model, attempt)
         found = descend(groups, model, state, start, best_deviance, best_root)
@@ -33,7 +35,8 @@ def maximise(groups: Groups, model: Structure, state: State, near: Floats) -> De
         if attempt == 0 and not (converged and len(near)):
             planned = _attempts(groups, model, state, found)
         if attempt == 0 or (converged and found.deviance < best_deviance):
-            best, best_deviance, best_root = found, found.deviance if converged else np.inf, found.root
+            best, best_root = found, found.root
+            best_deviance = found.deviance if converged else np.inf
         attempt += 1
     if planned > 1 or model.outer > 0:
         evaluate(groups, model, state, best.root)
@@ -53,7 +56,8 @@ def _starting_root(groups: Groups, model: Structure, attempt: int) -> Floats:
     between = column_product(groups, p, p)
     total = between + groups.within[p, p]
     variance = (groups.within[p, p] + 0.7 * total / groups.nobs) / (max(groups.within_df, 0.0) + 1.0)
-    share = max(between - (groups.nobs - groups.within_df) * variance, 0.1 * between + 1e-6 * total) / total
+    beyond_noise = between - (groups.nobs - groups.within_df) * variance
+    share = max(beyond_noise, 0.1 * between + 1e-6 * total) / total  # of the variance, between groups
     if attempt == 1:
         least = max(_least_within(groups) / max(groups.within_df, 1.0), 1e-4 * variance)
         share, variance = 1e4 * least / variance, least
@@ -67,7 +71,10 @@ def _starting_root(groups: Groups, model: Structure, attempt: int) -> Floats:
     root = np.empty(len(pairs))
     for a in range(len(pairs) - 1):
         i, j = pairs[a, 0], pairs[a, 1]
-        shape = 1.0 * (i == j) if attempt < 4 else direction[i] * direction[j] * (1.0 if i == j else 0.98)
+        if attempt < 4:
+            shape = 1.0 if i == j else 0.0
+        else:
+            shape = direction[i] * direction[j] * (1.0 if i == j else 0.98)
         root[a] = sizes[i] * sizes[j] * shape
     root[-1] = math.sqrt(variance)
     return root
@@ -82,7 +89,8 @@ def _attempts(groups: Groups, model: Structure, state: State, first: Descent) ->
     coefficients would explain, as in Hausman's test. Otherwise one attempt is enough, unless a
     standard deviation is near zero, and the likelihood far from quadratic.
     """
-    pairs, root, axes, k = model.pairs, first.root, first.axes, len(first.root)
+    pairs, root, axes = model.pairs, first.root, first.axes
+    k = len(root)
     most = 3 if k == 2 else min(2 + 2 * k, 22)
     if first.status > status.BOUNDARY:
         return most
@@ -90,14 +98,20 @@ def _attempts(groups: Groups, model: Structure, state: State, first: Descent) ->
         return 1
     if groups.units[0] < _FEW_CLUSTERS or groups.imbalance > _UNEQUAL:
         return most
-    residual, limit = state.contrasts[0], _DISAGREEMENT * groups.units[0]
+
+    # Would the coefficients that are best within groups explain much more there?
+    residual = state.contrasts[0]
+    limit = _DISAGREEMENT * groups.units[0]
     excess = -_least_within(groups)
     for i in range(len(residual)):
         for j in range(len(residual)):
             excess += residual[i] * groups.within[i, j] * residual[j]
     if excess > limit * root[-1] ** 2:
         return most
-    planned, axes_cov = 1, np.empty((k, k))
+
+    # The same at each variance's level, unless that variance is near zero.
+    planned = 1
+    axes_cov = np.empty((k, k))
     invert(first.hessian, axes_cov)
     for b in range(k):
         if pairs[b, 0] != pairs[b, 1]:
@@ -105,7 +119,8 @@ def _attempts(groups: Groups, model: Structure, state: State, first: Descent) ->
         along, length = 0.0, 0.0
         for a in range(k):
             twice = 1.0 if pairs[a, 0] == pairs[a, 1] else 2.0
-            along, length = along + twice * root[a] * axes[a, b], length + twice * axes[a, b] ** 2
+            along += twice * root[a] * axes[a, b]
+            length += twice * axes[a, b] ** 2
         distance = along / length  # from zero, in steps along this axis; half the level's sum of squares
         if distance < _NEAR * math.sqrt(2.0 * axes_cov[b, b]):
             planned = max(planned, 3)
@@ -116,7 +131,8 @@ def _attempts(groups: Groups, model: Structure, state: State, first: Descent) ->
     if model.outer > 0:  # compare with the coefficients within clusters, which huge top-level variances give
         change, huge = state.beta.copy(), root.copy()
         for a in range(k):
-            huge[a] += 100.0 * (root[a] + root[-1]) * (pairs[a, 0] == pairs[a, 1] < model.outer)
+            if pairs[a, 0] == pairs[a, 1] and pairs[a, 0] < model.outer:
+                huge[a] += 100.0 * (root[a] + root[-1])
         evaluate(groups, model, state, huge)
         for i in range(len(change)):
             change[i] -= state.beta[i]
@@ -135,15 +151,18 @@ def _least_within(groups: Groups) -> float:
 @kernel
 def _explained(products: Floats, squares: Floats, floor: float) -> float:
     """Return ``products @ inv(squares) @ products``, without directions below `floor` times the trace."""
-    p, total, ridge = len(products), 0.0, 1e-300
+    p = len(products)
+    ridge = 1e-300
     for i in range(len(squares)):
         ridge += floor * abs(squares[i, i])
     inverse = np.empty((p, p))
     for i in range(p):
         for j in range(p):
-            inverse[i, j] = squares[i, j] + ridge * (i == j)
+            inverse[i, j] = squares[i, j]
+        inverse[i, i] += ridge
     if math.isnan(invert(inverse, inverse)):
         return 0.0
+    total = 0.0
     for i in range(p):
         for j in range(p):
             total += products[i] * inverse[i, j] * products[j]

@@ -13,7 +13,7 @@ from nestwise.numerics.ascent import ascend
 from nestwise.numerics.runs import run_codes
 
 _STARTS = 7  # total variances that are tried first, since unequal errors can give a second maximum
-_ROOT = 0.6  # where the search starts: so that no step of a usual length ends on the flat point at 0
+_ROOT = 0.6  # where the search starts
 
 
 class Evaluated(NamedTuple):

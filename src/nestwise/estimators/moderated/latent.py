@@ -16,7 +16,7 @@ from nestwise.estimators.surface import Surface, SurfaceModel, as_point, inner_r
 from nestwise.inference.working import Working, whiten_nested
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
-from nestwise.numerics.pointwise import squared
+from nestwise.numerics.pointwise import gram
 from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import covariance_root, normal_effects
 
@@ -259,8 +259,8 @@ class LatentSlopesModel(SurfaceModel, Model):
             @ np.vstack([further, *slopes.reshape(-1, *slopes.shape[2:])])[self._coding.place]
         )
         coef[0] += centre[-1]
-        t = squared(effects[self._effects] * self._effect_scale[:, None, None])[tuple(self.manifest.pairs.T)]
-        sigma = np.stack([squared(root * scale[p:-1, None, None]) for root in roots[::-1]], axis=2)
+        t = gram(effects[self._effects] * self._effect_scale[:, None, None])[tuple(self.manifest.pairs.T)]
+        sigma = np.stack([gram(root * scale[p:-1, None, None]) for root in roots[::-1]], axis=2)
         paths = paths * (scale[p:-1] / scale[:p, None])[..., None]
         paths[0] += centre[p:-1, None] - np.tensordot(centre[:p], paths, 1)
         return np.vstack([coef, t, (residual * scale[-1]) ** 2, *sigma[np.tril_indices(m)], *paths])

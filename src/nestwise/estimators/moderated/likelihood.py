@@ -22,15 +22,15 @@ from nestwise.estimators.contextual.sample import Sample
 from nestwise.numerics import hermite
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.pointwise import (
-    applied,
-    doubled,
-    flipped,
+    gram,
     identity,
     inner,
-    inverted,
+    invert,
+    matmul,
+    matvec,
     outer,
-    squared,
-    times,
+    plus_transpose,
+    transpose,
 )
 
 # The points for each random slope that are tried in turn, by the number of those.
@@ -97,29 +97,29 @@ class SlopesLikelihood:
         (paths, further, slopes, roots, effects, residual), n = blocks, self.sample.statistics.sizes
         (p, m), columns, products = paths.shape[:2], self._columns, self._products
         inside = columns[:p] * (self.sample.levels[:p] == 0)[:, None, None]
-        within, between = (applied(level, self.moderators[:, None]) for level in slopes)
+        within, between = (matvec(level, self.moderators[:, None]) for level in slopes)
         sigma2 = residual[0] ** 2
 
         # The predictors.
-        sigma = [squared(root) for root in roots]
+        sigma = [gram(root) for root in roots]
         llf, by_paths, by_within = predictor_deviations(products, n - 1, paths, sigma[0])
-        noise, surprise = sigma[0] / n, columns[p:-1] - applied(flipped(paths), columns[:p])
-        precision, log_determinant = inverted(sigma[1] + noise)
-        weighted, gain = applied(precision, surprise), times(noise, precision)
-        mean, cov = applied(gain, surprise) + applied(flipped(paths), inside), times(gain, sigma[1])
+        noise, surprise = sigma[0] / n, columns[p:-1] - matvec(transpose(paths), columns[:p])
+        precision, log_determinant = invert(sigma[1] + noise)
+        weighted, gain = matvec(precision, surprise), matmul(noise, precision)
+        mean, cov = matvec(gain, surprise) + matvec(transpose(paths), inside), matmul(gain, sigma[1])
         llf += self._constant - 0.5 * (log_determinant + inner(weighted, surprise))
 
         # The outcome's deviations.
         contrast = np.empty((p + m + 1, *llf.shape))
         contrast[:p], contrast[p:-1], contrast[-1] = -further, -within, 1.0
-        with_residual = applied(products, contrast) / sigma2
+        with_residual = matvec(products, contrast) / sigma2
         squares, evidence = inner(with_residual, contrast), with_residual[p - 1 : -1].copy()
         evidence[0], information = 0.0, self._slope_products / sigma2
-        core, log_determinant = inverted(
-            identity(effects.shape[1]) + times(flipped(effects), times(information, effects))
+        core, log_determinant = invert(
+            identity(effects.shape[1]) + matmul(transpose(effects), matmul(information, effects))
         )
-        u_cov = times(times(effects, core), flipped(effects))
-        u = applied(u_cov, evidence)
+        u_cov = matmul(matmul(effects, core), transpose(effects))
+        u = matvec(u_cov, evidence)
         llf -= 0.5 * ((n - 1) * np.log(sigma2) + log_determinant + squares - inner(evidence, u))
 
         # The outcome's mean.
@@ -131,26 +131,26 @@ class SlopesLikelihood:
         found = _Integral._make(np.concatenate(parts, axis=-1) for parts in zip(*runs, strict=True))
 
         by_u = np.concatenate([-found.by_level[None], found.by_tilt])
-        kept, left = identity(m + 1) - times(information, u_cov), evidence - applied(information, u)
-        by_t = 0.5 * (outer(left + 2 * applied(kept, by_u), left) - times(kept, information))
-        by_t += times(times(kept, found.by_effects_cov), flipped(kept))
-        expected = u + applied(u_cov, by_u)
+        kept, left = identity(m + 1) - matmul(information, u_cov), evidence - matvec(information, u)
+        by_t = 0.5 * (outer(left + 2 * matvec(kept, by_u), left) - matmul(kept, information))
+        by_t += matmul(matmul(kept, found.by_effects_cov), transpose(kept))
+        expected = u + matvec(u_cov, by_u)
         by_information = outer(0.5 * u - expected, u) - 0.5 * u_cov
-        by_information -= (half_change := times(times(u_cov, found.by_effects_cov), u_cov))
+        by_information -= (half_change := matmul(matmul(u_cov, found.by_effects_cov), u_cov))
         by_sigma2 = 0.5 * (squares - n + 1) - inner(expected, evidence)
         by_sigma2 -= np.einsum("ab...,ab...->...", by_information, information)
         by_sigma2 = by_sigma2 / sigma2 + found.by_effects_cov[0, 0] / n
-        by_contrast = applied(products[:, p:-1], expected[1:]) / sigma2 - with_residual
+        by_contrast = matvec(products[:, p:-1], expected[1:]) / sigma2 - with_residual
         by_slopes = found.by_tilt - by_contrast[p:-1], -found.by_level * centred - found.by_tilt
 
         by_total = 0.5 * (outer(weighted, weighted) - precision)
         by_between, by_noise = (
             by_total
-            + outer(applied(flipped(share), found.by_mean), weighted)
-            + times(times(flipped(share), found.by_cov), share)
+            + outer(matvec(transpose(share), found.by_mean), weighted)
+            + matmul(matmul(transpose(share), found.by_cov), share)
             for share in (-gain, identity(m) - gain)
         )
-        by_paths += outer(columns[:p], weighted - applied(flipped(gain), found.by_mean))
+        by_paths += outer(columns[:p], weighted - matvec(transpose(gain), found.by_mean))
         by_paths += outer(inside, found.by_mean)
         by_paths[0] += found.by_level * between
         derivatives = SlopesBlocks(
@@ -158,9 +158,12 @@ class SlopesLikelihood:
             -by_contrast[:p] - found.by_level * columns[:p],
             np.array([outer(by, self.moderators[:, None]) for by in by_slopes]),
             np.array(
-                [times(doubled(by_within + by_noise / n), roots[0]), times(doubled(by_between), roots[1])]
+                [
+                    matmul(plus_transpose(by_within + by_noise / n), roots[0]),
+                    matmul(plus_transpose(by_between), roots[1]),
+                ]
             ),
-            times(doubled(by_t), effects),
+            matmul(plus_transpose(by_t), effects),
             2 * residual * by_sigma2,
         )
         variances = np.einsum("aa...->a...", u_cov + 2 * half_change) - (expected - u) ** 2
@@ -177,20 +180,20 @@ class SlopesLikelihood:
         for column, a in enumerate(self.random):  # Cholesky's first columns, and what they leave
             root[:, column] = rest[a] / np.sqrt(np.maximum(rest[a, a], 1e-300))
             rest -= outer(root[:, column], root[:, column])
-        with_rest = applied(rest, tilt)
+        with_rest = matvec(rest, tilt)
         noise, k = noise + inner(with_rest, tilt), np.concatenate([np.ones_like(level)[None], mean])
 
         # The nodes follow the posterior that a constant variance would give.
-        typical = noise + inner(k, applied(u_cov, k)) + np.einsum("ab...,ab...->...", u_cov[1:, 1:], cov)
-        reach = applied(flipped(root), tilt)
+        typical = noise + inner(k, matvec(u_cov, k)) + np.einsum("ab...,ab...->...", u_cov[1:, 1:], cov)
+        reach = matvec(transpose(root), tilt)
         whole, typical = np.sqrt(typical + inner(reach, reach)), np.sqrt(typical)
         log_weights, nodes = self._rule[0], self._rule[1:]
         shift = (level - inner(tilt, mean)) / whole**2 - inner(reach, nodes) / (whole * (whole + typical))
         t = nodes + reach[:, None] * shift
         k = k[:, None].repeat(len(log_weights), axis=1)
-        k[1:] += applied(root, t)
+        k[1:] += matvec(root, t)
 
-        variance = noise + inner(k, applied(u_cov, k))
+        variance = noise + inner(k, matvec(u_cov, k))
         residual = level - inner(tilt, k[1:])
         first = residual / variance
         terms = log_weights - 0.5 * (inner(t, t) + first * residual + np.log(variance))
@@ -208,15 +211,15 @@ class SlopesLikelihood:
         )
         slopes = u_cov[1:]
         curved = with_second[0, 0] * (outer(tilt, tilt) + slopes[:, 1:])
-        curved += doubled(outer(tilt, applied(slopes, with_third)))
+        curved += plus_transpose(outer(tilt, matvec(slopes, with_third)))
         return _Integral(
             largest + np.log(total * typical / whole),
             plain[1:] + by_k[0] * with_rest,
             -by_k[0],
             by_k[1:] + with_second[0, 0] * with_rest,
             0.5 * with_second,
-            by_k[0] * tilt + applied(slopes, with_second[0]),
-            0.5 * (curved + times(times(slopes, with_fourth), flipped(slopes))),
+            by_k[0] * tilt + matvec(slopes, with_second[0]),
+            0.5 * (curved + matmul(matmul(slopes, with_fourth), transpose(slopes))),
         )
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 from nestwise import limits
 from nestwise.errors import UsageError
 from nestwise.numerics.arrays import Floats, Integers
-from nestwise.numerics.roots import free_pairs
+from nestwise.numerics.roots import unit_matrices
 from nestwise.numerics.runs import run_sums
 
 
@@ -19,14 +19,6 @@ def check_points(n_quad: int | None, n_effects: int) -> None:
         raise UsageError(f"n_quad must be None or a whole number of at least 1, not {n_quad!r}.")
     most = limits.QUADRATURE_POINTS.get(n_effects, 1)
     limits.within(f"quadrature points for each of {n_effects} effects", n_quad, most, "Leave n_quad out.")
-
-
-def unit_matrices(blocks: Integers) -> Floats:
-    """Return the derivative (entries, q, q) of a symmetric matrix with these `blocks` by each free entry."""
-    rows, columns = free_pairs(blocks).T
-    units, each = np.zeros((len(rows), len(blocks), len(blocks))), np.arange(len(rows))
-    units[each, rows, columns] = units[each, columns, rows] = 1
-    return units
 
 
 def standardising(z: Floats, blocks: Integers) -> Floats:

@@ -15,7 +15,7 @@ from nestwise.estimators.sampled.shares import Shares
 from nestwise.estimators.surface import Surface, SurfaceModel, as_point, inner_root
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
-from nestwise.numerics.pointwise import squared
+from nestwise.numerics.pointwise import gram
 from nestwise.numerics.runs import run_codes, run_sums
 from nestwise.numerics.symmetric import covariance_root, normal_effects
 
@@ -138,5 +138,5 @@ def _values(back: Floats, origin: Floats, blocks: SampledBlocks) -> Floats:
     coef = np.concatenate([blocks.paths, blocks.further[:, None]], axis=1)
     form, lower = [coef.reshape(-1, *coef.shape[2:])], np.tril_indices(blocks.slopes.shape[1])
     for root, slopes, residual in zip(blocks.roots, blocks.slopes, blocks.residual, strict=True):
-        form += [squared(root)[lower], slopes, residual[None] ** 2]
+        form += [gram(root)[lower], slopes, residual[None] ** 2]
     return back @ np.concatenate(form)[..., 0] + origin[:, None]

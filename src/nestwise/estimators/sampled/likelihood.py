@@ -22,15 +22,15 @@ from nestwise.estimators.contextual.sample import Sample
 from nestwise.estimators.sampled.shares import Shares
 from nestwise.numerics.arrays import Floats
 from nestwise.numerics.pointwise import (
-    applied,
-    doubled,
-    flipped,
+    gram,
     identity,
     inner,
-    inverted,
+    invert,
+    matmul,
+    matvec,
     outer,
-    squared,
-    times,
+    plus_transpose,
+    transpose,
 )
 from nestwise.numerics.runs import run_codes, run_sums
 
@@ -67,10 +67,10 @@ class SampledLikelihood:
         """Return each cluster's log-likelihood of the standardised data, and its derivatives."""
         (paths, further, slopes, roots, residual), m, p = blocks, self.m, len(blocks.further)
         n, (member, share, _), total = self.sample.statistics.sizes, self.shares, self._total
-        sigma, gap, step = [squared(root) for root in roots], slopes[0] - slopes[1], slopes[2] - slopes[1]
+        sigma, gap, step = [gram(root) for root in roots], slopes[0] - slopes[1], slopes[2] - slopes[1]
         llf, by_paths, by_within = predictor_deviations(self._products, self._df, paths, sigma[0])
         contrast = np.concatenate([-further, -slopes[0], np.ones_like(residual[:1])])
-        with_residual = applied(self._products, contrast) / residual[0] ** 2
+        with_residual = matvec(self._products, contrast) / residual[0] ** 2
         squares = inner(with_residual, contrast)
         llf += self._constant - 0.5 * (self._df * np.log(residual[0] ** 2) + squares)
 
@@ -92,7 +92,7 @@ class SampledLikelihood:
             total(by_own[:m, :m]),
             np.zeros_like(by_within),
         ]
-        by_gap, by_step = applied(sigma[0], by_gap), np.zeros_like(by_gap)
+        by_gap, by_step = matvec(sigma[0], by_gap), np.zeros_like(by_gap)
         by_tau = [
             (squares - self._df) / (2 * residual[0] ** 2) + total(by_own[m, m] / n),
             total(by_own[m, m]),
@@ -105,9 +105,11 @@ class SampledLikelihood:
                 zip((*links, 2 * means.by_shared[m, :m]), (*self._whole, 1), strict=True)
             ):
                 by_sigma[level] = by_sigma[level] + outer(link + by_tau[2] * part * step, step)
-                by_step += applied(sigma[level], link + 2 * by_tau[2] * part * step)
+                by_step += matvec(sigma[level], link + 2 * by_tau[2] * part * step)
         by_slopes += np.array([by_gap, -by_gap - by_step, by_step])
-        by_roots = np.array([times(doubled(by), root) for by, root in zip(by_sigma, roots, strict=True)])
+        by_roots = np.array(
+            [matmul(plus_transpose(by), root) for by, root in zip(by_sigma, roots, strict=True)]
+        )
         by_further = with_residual[:p] + on_further
         return llf + means.llf, SampledBlocks(
             by_paths, by_further, by_slopes, by_roots, 2 * residual * by_tau
@@ -116,15 +118,15 @@ class SampledLikelihood:
     def expected(self, blocks: SampledBlocks) -> tuple[Floats, Floats, Floats, Floats]:
         """Return, given the data, the parts x[L2] and x[L3] (m, points, groups), and the effects u and v."""
         m, (member, share, _), step = self.m, self.shares, blocks.slopes[2] - blocks.slopes[1]
-        sigma, codes = [squared(root) for root in blocks.roots], self._codes
+        sigma, codes = [gram(root) for root in blocks.roots], self._codes
         weighted = self._means(blocks, sigma)[1].weighted
         summed, own = self._total(weighted), sigma[1] + sigma[0] * member
         pull = step * summed[m]
-        cluster = applied(sigma[2], summed[:m] + pull)
-        group = cluster[..., codes] + applied(own, weighted[:m] + share * pull[..., codes])
-        cluster += self._total(share * applied(own, weighted[:m]))
-        cluster += applied(sigma[0] * self._whole[0] + sigma[1] * self._whole[1], pull)
-        middle, top = (applied(flipped(blocks.paths), part) for part in self._further_parts[1:])
+        cluster = matvec(sigma[2], summed[:m] + pull)
+        group = cluster[..., codes] + matvec(own, weighted[:m] + share * pull[..., codes])
+        cluster += self._total(share * matvec(own, weighted[:m]))
+        cluster += matvec(sigma[0] * self._whole[0] + sigma[1] * self._whole[1], pull)
+        middle, top = (matvec(transpose(blocks.paths), part) for part in self._further_parts[1:])
         u, v = blocks.residual[1:] ** 2 * [weighted[m], summed[m][..., codes]]
         return middle + group - cluster[..., codes], top + cluster[..., codes], u, v
 
@@ -132,41 +134,41 @@ class SampledLikelihood:
         """Return the residuals of the predictors' means, and the density of the z."""
         (paths, further, slopes, _, residual), m, p = blocks, self.m, len(blocks.further)
         n, (member, share, _), total = self.sample.statistics.sizes, self.shares, self._total
-        predictors = self._columns[p:-1] - applied(flipped(paths), self._columns[:p])
+        predictors = self._columns[p:-1] - matvec(transpose(paths), self._columns[:p])
         outcome = self._columns[-1] - inner(further, self._columns[:p]) - inner(slopes[1], predictors)
-        outcome -= np.einsum("lp...,pl...->...", self._further_parts, times(paths, flipped(slopes)))
+        outcome -= np.einsum("lp...,pl...->...", self._further_parts, matmul(paths, transpose(slopes)))
         z, gap = np.concatenate([predictors, outcome[None]]), slopes[0] - slopes[1]
-        error = applied(sigma[0], gap) * (1 / n - member)
+        error = matvec(sigma[0], gap) * (1 / n - member)
         variance = inner(error, gap) + residual[1] ** 2 + residual[0] ** 2 / n
-        precision, log_determinant = inverted(_bordered(sigma[1] + sigma[0] / n, error, variance))
-        weighted = applied(precision, z)
+        precision, log_determinant = invert(_bordered(sigma[1] + sigma[0] / n, error, variance))
+        weighted = matvec(precision, z)
         if self.sample.depth == 2:
             by_own = 0.5 * (outer(weighted, weighted) - precision)
             llf = -0.5 * (log_determinant + inner(weighted, z))
             return predictors, _Means(llf, weighted, by_own, np.empty(0), np.empty(0))
 
         step, d = slopes[2] - slopes[1], m + 1
-        with_step = [applied(part, step) for part in sigma]
+        with_step = [matvec(part, step) for part in sigma]
         link = share * (with_step[1] + with_step[0] * member)
-        scaled = np.concatenate([precision, applied(precision[:, :m], link)[:, None]], axis=1)  # A^-1 W
+        scaled = np.concatenate([precision, matvec(precision[:, :m], link)[:, None]], axis=1)  # A^-1 W
         sums = total(scaled)
         gram = _bordered(sums[:, :d], sums[:, d], total(inner(link, scaled[:m, d])))
         spread = with_step[2] + self._whole[0] * with_step[0] + self._whole[1] * with_step[1]
         middle = np.zeros_like(gram)
         middle[:d, :d] = _bordered(sigma[2], with_step[2], inner(spread, step) + residual[2] ** 2)
         middle[m, d] = middle[d, m] = 1.0
-        stacked = np.nan_to_num(identity(d + 1) + times(middle, gram)).transpose(2, 3, 0, 1)
+        stacked = np.nan_to_num(identity(d + 1) + matmul(middle, gram)).transpose(2, 3, 0, 1)
         core = np.linalg.solve(stacked, middle.transpose(2, 3, 0, 1)).transpose(2, 3, 0, 1).astype(float, "C")
-        evidence = total(applied(flipped(scaled), z))
-        shift = applied(core, evidence)
-        weighted -= applied(scaled, shift[..., self._codes])
-        through, left = times(scaled, core[..., self._codes]), (evidence - applied(gram, shift))[:d]
+        evidence = total(matvec(transpose(scaled), z))
+        shift = matvec(core, evidence)
+        weighted -= matvec(scaled, shift[..., self._codes])
+        through, left = matmul(scaled, core[..., self._codes]), (evidence - matvec(gram, shift))[:d]
         return predictors, _Means(
             -0.5 * (total(log_determinant + inner(weighted, z)) + np.log(np.linalg.det(stacked))),
             weighted,
-            0.5 * (outer(weighted, weighted) - precision + times(through, flipped(scaled))),
+            0.5 * (outer(weighted, weighted) - precision + matmul(through, transpose(scaled))),
             weighted[:m] * shift[d][..., self._codes] - through[:m, d],
-            0.5 * (outer(left, left) - gram[:d, :d] + times(times(gram[:d], core), gram[:, :d])),
+            0.5 * (outer(left, left) - gram[:d, :d] + matmul(matmul(gram[:d], core), gram[:, :d])),
         )
 
     def _total(self, values: Floats) -> Floats:

@@ -41,7 +41,8 @@ def regress_many(
     """
     reps, p = len(y), x.shape[2]
     back, bread, meat = np.zeros((reps, p, p)), np.zeros((reps, p, p)), np.zeros((reps, p, p))
-    coef, deviance, codes, score = np.zeros((reps, p)), np.zeros(reps), np.zeros(reps, np.int64), np.empty(p)
+    coef, deviance, codes = np.zeros((reps, p)), np.zeros(reps), np.zeros(reps, np.int64)
+    score = np.empty(p)
     for r in range(reps):
         edges = starts[r % len(starts)]
         columns = np.empty((p, edges[-1]))
@@ -82,7 +83,7 @@ def standardise(matrix: Floats, labels: Integers, columns: Floats, back: Floats)
             length += triangle[a, b] ** 2
         if not triangle[b, b] > _DEPENDENT * math.sqrt(length):
             return False
-        for a in range(b, -1, -1):
+        for a in range(b, -1, -1):  # back-substitution gives the triangle's inverse
             total = 1.0 if a == b else 0.0
             for c in range(a + 1, b + 1):
                 total -= triangle[a, c] * back[c, b]
@@ -109,16 +110,19 @@ def regress(
     problem = columns, y, weights, logistic, inverse, residual, np.empty(len(residual)), np.empty(p)
     step = np.zeros(p)
     if logistic:
-        level, llf = _maximise(_newton_step, problem, theta, step)
+        converged, llf = _maximise(_newton_step, problem, theta, step)
         for a in range(p):
-            level = level and abs(step[a]) < _MOVING * (1 + abs(theta[a]))
-        return status.CONVERGED if level else status.SEPARATED, -2 * llf
+            if not abs(step[a]) < _MOVING * (1 + abs(theta[a])):
+                converged = False
+        code = status.CONVERGED if converged else status.SEPARATED
+        return code, -2 * llf
     llf = decrement = 0.0
     for _ in range(3):  # one step solves least squares, and a second refines it
         for a in range(p):
             theta[a] += step[a]
         llf, decrement = _newton_step(problem, theta, step)
-    return status.NOT_IDENTIFIED if math.isnan(decrement) else status.CONVERGED, -2 * llf
+    code = status.NOT_IDENTIFIED if math.isnan(decrement) else status.CONVERGED
+    return code, -2 * llf
 
 
 @kernel
@@ -127,7 +131,8 @@ def _newton_step(problem: tuple, theta: Floats, step: Floats) -> tuple[float, fl
     columns, y, weights, logistic, inverse, residual, curvature, score = problem
     deviance = _residuals(columns, y, weights, logistic, theta, residual, curvature)
     _normal_equations(columns, residual, curvature, score, inverse)
-    decrement = 0.0 * invert(inverse, inverse)  # NaN if the information is singular
+    log_determinant = invert(inverse, inverse)
+    decrement = 0.0 if math.isfinite(log_determinant) else np.nan
     for a in range(len(step)):
         step[a] = 0.0
         for b in range(len(step)):
@@ -146,7 +151,14 @@ def _residuals(
     residual: Floats,
     curvature: Floats,
 ) -> float:
-    n, deviance = len(residual), 0.0
+    """Return the deviance, and write each row's weighted derivatives of its log density l by eta.
+
+    `residual` gets l' and `curvature` gets -l''. For least squares, l = -(y - eta)^2 / 2, so they are
+    y - eta and 1. For the logit, l = log F(s eta) with the sign s = 2 y - 1, so they are s (1 - F) and
+    F (1 - F).
+    """
+    n = len(residual)
+    deviance = 0.0
     linear = np.zeros(n)
     for a in range(len(theta)):
         value = theta[a]
@@ -154,14 +166,17 @@ def _residuals(
             linear[i] += value * columns[a, i]
     if not logistic:
         for i in range(n):
-            residual[i], curvature[i] = weights[i] * (y[i] - linear[i]), weights[i]
+            residual[i] = weights[i] * (y[i] - linear[i])
+            curvature[i] = weights[i]
             deviance += residual[i] * (y[i] - linear[i])
         return deviance
     for i in range(n):
         sign = 2 * y[i] - 1
         hit, miss = probabilities(sign * linear[i])
         deviance -= 2 * weights[i] * min(sign * linear[i] + WIDEST, 0.0)  # what the clamp cuts off
-        residual[i], curvature[i], linear[i] = weights[i] * sign * miss, weights[i] * hit * miss, hit
+        residual[i] = weights[i] * sign * miss
+        curvature[i] = weights[i] * hit * miss
+        linear[i] = hit  # the logarithm has a loop of its own, so that this one vectorises
     for i in range(n):
         deviance -= 2 * weights[i] * math.log(linear[i])
     return deviance
@@ -171,6 +186,7 @@ def _residuals(
 def _normal_equations(
     columns: Floats, residual: Floats, curvature: Floats, score: Floats, information: Floats
 ) -> None:
+    """Write the `score` X' residual and the `information` X' diag(curvature) X."""
     for a in range(len(score)):
         total = 0.0
         for i in range(len(residual)):

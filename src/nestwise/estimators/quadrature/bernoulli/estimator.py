@@ -14,12 +14,11 @@ from nestwise.estimators.nested import NestedModel
 from nestwise.estimators.quadrature.bernoulli.adaptation import WIDTH
 from nestwise.estimators.quadrature.bernoulli.block import fit_block, prepare
 from nestwise.estimators.quadrature.bernoulli.likelihood import Evaluation, SignedRows, evaluate
-from nestwise.estimators.quadrature.preparation import unit_matrices
 from nestwise.inference.sandwich import COV_TYPES, sandwich
 from nestwise.inference.working import Working, whiten_nested
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
-from nestwise.numerics.roots import free_pairs
+from nestwise.numerics.roots import free_pairs, unit_matrices
 from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import square_root
 

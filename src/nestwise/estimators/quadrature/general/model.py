@@ -15,12 +15,13 @@ from nestwise.estimators.quadrature.general.likelihood import NestedLikelihood
 from nestwise.estimators.quadrature.general.rows import Hierarchy
 from nestwise.estimators.quadrature.general.search import SETTLED, Climb, search
 from nestwise.estimators.quadrature.general.start import pooled_start
-from nestwise.estimators.quadrature.preparation import standardising, unit_matrices
+from nestwise.estimators.quadrature.preparation import standardising
 from nestwise.estimators.single_level.glm import Basis, with_constant
 from nestwise.inference.sandwich import Uncertainty
 from nestwise.inference.working import Working, whiten_nested
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
+from nestwise.numerics.roots import unit_matrices
 from nestwise.numerics.symmetric import square_root
 
 _START = 0.5  # each random effect's standard deviation, for a predictor of unit mean square
