@@ -244,7 +244,7 @@ def test_effective_sizes_are_kishs(pupils):
 def test_a_dominant_cluster_costs_degrees_of_freedom(pupils):
     data = pupils.assign(w=np.where(pupils["school"] < 3, 25.0, 1.0))
     for model in ("lmm, three levels", "latent, 2 levels"):
-        assert MODELS[model](data=data, weights="w").df["Intercept"] < 10
+        assert MODELS[model](data=data, group_weights={"school": "w"}).df["Intercept"] < 10
 
 
 def test_zero_weights_are_dropped_and_their_groups_named(pupils):

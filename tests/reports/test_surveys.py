@@ -109,6 +109,17 @@ def test_the_weighted_and_unweighted_fits_are_the_librarys(whole, save):
     assert steps.tests["p_value"].to_list() == pytest.approx([direct.pvalues["x"]])
 
 
+def test_a_number_gives_every_group_the_same_weight(whole, save):
+    same = {"group_weights": {"school": 1}}
+    inputs = multilevel_inputs(save(whole), "y ~ x", ["school"], "w", {}, **same)
+    direct = nw.lmm("y ~ x + (1 | school)", whole, weights="w", group_weights=False)
+    assert_allclose(multilevel_rivals(inputs, "", "w", "").fit.tidy(), direct.tidy(), rtol=1e-6)
+    inputs = twostep_inputs(save(whole), "y ~ x", ["school"], "", "x ~ 1", "", {}, {}, **same)
+    steps = first_steps(inputs, "ols")
+    by_design = edv_rivals(steps, inputs, "fgls1", "").every["group-weighted"]
+    assert by_design.params.iloc[0] == pytest.approx(steps[0].params["x"].mean())
+
+
 def test_step_two_takes_the_groups_weights(whole, save):
     inputs = twostep_inputs(
         save(whole), "y ~ x", ["school"], "", "x ~ 1", "", {}, {}, group_weights={"school": "w_school"}

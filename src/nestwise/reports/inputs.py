@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import pandas as pd
 
 from nestwise.analysis.combining import combine
-from nestwise.design.columns import find_column, has_column, names_of
+from nestwise.design.columns import find_column, has_column
 from nestwise.design.formula import Formula, parse
 from nestwise.design.matrices import variables
 from nestwise.design.population_sizes import PopulationSizes
@@ -139,7 +139,7 @@ def twostep_inputs(
     weighting = Survey(weights, **survey)
     for level in weighting.group_weights:
         choose("The level of group_weights", level, [":".join(groups)])
-    needed = (*needed, *names_of(list(weighting.group_weights.values())))
+    needed = (*needed, *weighting.group_columns)
     in_use = partial(has_column, pd.DataFrame(columns=[*groups, *needed]))  # the report exports these
     table = _read(macro, in_use, read_macro, "read_macro") if macro else None
     from_data = [

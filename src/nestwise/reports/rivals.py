@@ -199,7 +199,8 @@ def edv_rivals(
     fits, notes = attempt({name: partial(second, name) for name in METHODS if name != method})
     unweighted = {UNWEIGHTED: lambda: second(method, first_steps(inputs, str(steps[0].model), False))}
     rivals = Rivals({method: fit, **fits}, notes).with_weightings(unweighted if inputs.survey.weights else {})
-    for column in inputs.survey.group_weights.values():
+    if inputs.survey.group_weights:
+        column = next(iter(inputs.survey.group_columns), None)  # a number weights all groups equally
         each = [_by_design(step, formula, inputs.macro, column) for step in steps]
         rivals = replace(rivals, reweighted={BY_DESIGN: as_one(each), **rivals.reweighted})
     return rivals
@@ -216,11 +217,11 @@ def attempt(models: Mapping[str, Callable[[], AnyFit]]) -> tuple[dict[str, AnyFi
     return fits, tuple(notes)
 
 
-def _by_design(first: FirstStep, formula: str, macro: pd.DataFrame | None, weights: str) -> Fit:
+def _by_design(first: FirstStep, formula: str, macro: pd.DataFrame | None, weights: str | None) -> Fit:
     """Fit step two by least squares with the groups' sampling weights, and jackknife it over the groups."""
     parsed, table = parse(formula), first.by_unit(macro)[0]
     try:
-        first.by_unit(macro, [weights])
+        first.by_unit(macro, [weights] if weights else [])
     except DataError as error:
         raise DataError(f"Each group needs one value of its weight. {error}") from None
     table = table.assign(**{CLUSTER: np.arange(len(table))})

@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from nestwise import limits
-from nestwise.design.columns import find_column, has_column, is_missing, names_of
+from nestwise.design.columns import find_column, has_column, is_missing
 from nestwise.design.formula import Formula
 from nestwise.design.matrices import variables
+from nestwise.design.weights import WeightColumns
 from nestwise.errors import DataError, UsageError, listing
 
 
@@ -18,7 +19,7 @@ class Survey:
     """The columns that a report's parameters of the same names give. Any of them may be empty."""
 
     weights: str = ""
-    group_weights: Mapping[str, str] = field(default_factory=dict)
+    group_weights: Mapping[str, str | float] = field(default_factory=dict)
     outcomes: Sequence[str] = ()
     imputation: str = ""
 
@@ -28,6 +29,11 @@ class Survey:
         given = {"weights": self.weights, "group_weights": self.group_weights}
         return {name: value for name, value in given.items() if value}
 
+    @property
+    def group_columns(self) -> list[str]:
+        """The columns of the groups' weights. A level that is given a number has none."""
+        return WeightColumns(groups=self.group_weights).group_columns
+
     def columns(self, formula: Formula) -> list[str]:
         """Return the columns to read for the outcome and for all of the above."""
         outcome = variables(formula.response)
@@ -35,7 +41,7 @@ class Survey:
             raise UsageError(f"Plausible values stand for one column, but {formula.outcome!r} is not one.")
         if self.outcomes and not 2 <= len(set(self.outcomes)) == len(self.outcomes):
             raise UsageError("-p outcomes takes two or more different columns, as in pv1,pv2,pv3.")
-        others = [self.weights, *names_of(list(self.group_weights.values())), self.imputation]
+        others = [self.weights, *self.group_columns, self.imputation]
         return [*(self.outcomes or outcome), *filter(None, others)]
 
     def versions(self, table: pd.DataFrame, formula: Formula) -> tuple[list[pd.DataFrame], tuple[str, ...]]:
