@@ -47,18 +47,28 @@ def edited_since_start(modules: Iterable[str]) -> bool:
     return any(_STARTED < path.stat().st_mtime < time.time() for path in source_files(modules).values())
 
 
+def is_users_module(name: str) -> bool:
+    """Tell whether a loaded module is a user's file: not the running script, this package or an install."""
+    if name == "__main__" or name.partition(".")[0] == "nestwise":
+        return False
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    installed = file.startswith(_INSTALLED) or {"site-packages", "dist-packages"} & set(Path(file).parts)
+    return file.endswith(".py") and not installed and Path(file).is_file()
+
+
 def _file(name: str) -> Path | None:
+    """Return the source of a module of this package or of the user, and None for any other name."""
     top, *rest = name.split(".")
     if top == "nestwise":
         stem = _PACKAGE.joinpath(*rest)
-        return next((p for p in (stem / "__init__.py", stem.with_suffix(".py")) if p.is_file()), None)
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    own = name != "__main__" and file.endswith(".py") and not file.startswith(_INSTALLED)
-    return Path(file) if own and Path(file).is_file() else None
+        candidates = (stem / "__init__.py", stem.with_suffix(".py"))
+        return next((path for path in candidates if path.is_file()), None)
+    return Path(str(sys.modules[name].__file__)) if is_users_module(name) else None
 
 
 @cache
 def _imports(source: bytes, package: str) -> tuple[str, ...]:
+    """Name the modules that the `source` of a module in `package` imports, also inside functions."""
     names: list[str] = []
     for node in _statements(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -66,7 +76,9 @@ def _imports(source: bytes, package: str) -> tuple[str, ...]:
         elif isinstance(node, ast.ImportFrom):
             parent = package.rsplit(".", node.level - 1)[0] if node.level else None
             module = ".".join(filter(None, (parent, node.module)))
-            names += [f"{module}.{a.name}" if _file(f"{module}.{a.name}") else module for a in node.names]
+            for alias in node.names:
+                submodule = f"{module}.{alias.name}"
+                names.append(submodule if _file(submodule) else module)
     return tuple(names)
 
 

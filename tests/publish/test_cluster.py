@@ -79,8 +79,8 @@ def test_a_killed_worker_changes_nothing(address, tmp_path):
 
 
 def test_blocks_from_the_cluster_are_kept(address, empty):
-    first = nw.simulate(make_study(), 200, scheduler=address).replications()
-    assert_frame_equal(nw.simulate(make_study(), 200, scheduler=empty).replications(), first)
+    first = nw.simulate(make_study(), 200, scheduler=address, store=True).replications()
+    assert_frame_equal(nw.simulate(make_study(), 200, scheduler=empty, store=True).replications(), first)
 
 
 def test_a_worker_with_other_code_is_refused(empty, package_copy, tmp_path):
@@ -94,7 +94,7 @@ def test_a_worker_with_other_code_is_refused(empty, package_copy, tmp_path):
     ) as worker:
         try:
             with pytest.raises(nw.DataError, match=r"has other code \(source"):
-                nw.simulate(make_study(), 200, scheduler=empty)
+                nw.simulate(make_study(), 200, scheduler=empty, store=True)
         finally:
             worker.kill()
     assert not list(tmp_path.glob("store/*/*.parquet"))
@@ -103,6 +103,8 @@ def test_a_worker_with_other_code_is_refused(empty, package_copy, tmp_path):
 def test_a_cluster_with_no_worker_left_is_an_error(empty, monkeypatch):
     monkeypatch.setattr(cluster, "PATIENCE", 0.2)
     with pytest.raises(ConnectionError, match="no worker.*Finished blocks are kept"):
+        nw.simulate(make_study(), 200, scheduler=empty, store=True)
+    with pytest.raises(ConnectionError, match="no worker.*Pass store=True"):
         nw.simulate(make_study(), 200, scheduler=empty)
 
 

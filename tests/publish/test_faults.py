@@ -36,7 +36,7 @@ def mean(condition, samples):
     return nw.Estimates(["mu"], samples.mean(axis=1, keepdims=True), error, np.zeros(len(samples)))
 
 study = nw.Study("s", nw.grid(n=[2, 3, 4, 5, 6]), generate, {"mean": mean}, {"mu": 0}, True, block_size=4000)
-nw.simulate(study, 4000, 1).summary().to_csv(os.environ["NESTWISE_RESULTS"] + "/study.csv")
+nw.simulate(study, 4000, 1, store=True).summary().to_csv(os.environ["NESTWISE_RESULTS"] + "/study.csv")
 """
 RUN = ["run", "study.ipynb", "--workers", "1"]
 BUILD = ["build", "--workers", "1"]
@@ -48,7 +48,7 @@ def undisturbed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("NESTWISE_RESULTS", str(folder))
-        exec(STUDY.replace("4000, 1)", "4000, 1, store=False)"), {})
+        exec(STUDY.replace(", store=True", ""), {})
     return (folder / "study.csv").read_bytes()
 
 
@@ -103,10 +103,10 @@ def test_ctrl_c_stops_in_mid_block_and_leaves_no_kernel(here, write_notebook):
 
 
 @pytest.mark.parametrize(
-    ("store", "said"), [(True, "simulations are kept"), (False, "Nothing new was stored")]
+    ("store", "said"), [(True, "simulations are kept"), (None, "Nothing new was stored")]
 )
 def test_ctrl_c_on_a_report_says_truly_what_is_kept(here, write_notebook, store, said):
-    write_notebook(here / "study.ipynb", ("code", STUDY.replace("4000, 1)", f"4000, 1, store={store})")))
+    write_notebook(here / "study.ipynb", ("code", STUDY.replace("store=True", f"store={store}")))
     process, child = stalled(here)
     process.send_signal(signal.SIGINT)
     message = process.communicate(timeout=120)[1]
@@ -147,7 +147,7 @@ def method(condition, samples):
     return nw.Estimates(["mu"], samples + outer(), samples + 1, np.zeros(len(samples)))
 
 study = nw.Study("s", nw.grid(n=[1]), lambda c, rng, n: np.zeros((n, 1)), {"m": method}, {"mu": 0}, True)
-print(nw.simulate(study, 2).replications()["estimate"][0])
+print(nw.simulate(study, 2, store=True).replications()["estimate"][0])
 """
 
 

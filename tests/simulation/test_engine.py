@@ -14,6 +14,7 @@ from pandas.testing import assert_frame_equal
 
 import nestwise as nw
 from nestwise.simulation import runner
+from nestwise.studies.contextual.design import Design
 
 
 def draw(condition, rng):
@@ -42,7 +43,7 @@ both_kinds = pytest.mark.parametrize("study", [PLAIN, BATCHED], ids=["plain", "b
 
 
 def fits(study, reps=10, seed=0, **options):
-    return nw.simulate(study, reps, seed, **{"store": False} | options).replications()
+    return nw.simulate(study, reps, seed, **options).replications()
 
 
 @pytest.fixture
@@ -53,10 +54,39 @@ def computed(monkeypatch):
     return blocks
 
 
+def test_threads_give_the_same_bits():
+    assert_frame_equal(fits(BATCHED, workers=3), fits(BATCHED, workers=1), check_exact=True)
+
+
 @both_kinds
-def test_results_depend_on_neither_workers_nor_the_other_conditions(study):
-    whole = fits(study, workers=1)
-    assert_frame_equal(fits(study, workers=3), whole, check_exact=True)
+def test_a_users_study_runs_in_order_in_the_callers_thread(study, monkeypatch):
+    monkeypatch.setenv("NESTWISE_WORKERS", "4")  # as under `nestwise run --workers 4`
+    seen = []
+
+    def generate(condition, *given):
+        seen.append((condition["n"], os.getpid(), threading.get_ident()))
+        return study.generate(condition, *given)
+
+    fits(replace(study, generate=generate), 8)
+    calls = 2 if study.batched else 8
+    assert seen == [(n, os.getpid(), threading.get_ident()) for n in (4, 9) for _ in range(calls)]
+
+
+def test_a_built_in_study_uses_every_core(monkeypatch):
+    monkeypatch.setenv("NESTWISE_WORKERS", "3")
+    together, compute = threading.Barrier(3, timeout=120), runner.compute
+
+    def compute_with_two_others(*given):
+        together.wait()
+        return compute(*given)
+
+    monkeypatch.setattr(runner, "compute", compute_with_two_others)
+    assert len(fits(Design([4, 5, 6], [2], [2], ["SML"]).study(), 2)) == 3 * 2 * 3 * 2
+
+
+@both_kinds
+def test_results_do_not_depend_on_the_other_conditions(study):
+    whole = fits(study)
     alone = fits(replace(study, grid=[{"n": 9}]))
     assert_frame_equal(alone, whole[whole["n"] == 9].reset_index(drop=True), check_exact=True)
 
@@ -183,6 +213,6 @@ def test_an_edit_to_the_users_own_module_is_part_of_the_key(tmp_path, monkeypatc
 
 def test_a_study_that_cannot_be_keyed_says_what_to_do():
     study = replace(PLAIN, generate=lambda c, rng, lock=threading.Lock(): draw(c, rng))  # noqa: B008
-    with pytest.raises(nw.DataError, match="store=False"):
+    with pytest.raises(nw.DataError, match="leave out store"):
         fits(study, store=True)
     assert len(fits(study)) == 20

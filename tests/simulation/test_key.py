@@ -1,15 +1,19 @@
-"""A user changes something that a study reads, and runs it again: the store must not answer."""
+"""A user changes something that a study reads, and runs it again: the old results must not come back."""
 
 import importlib
 import pickle
+import subprocess
 import sys
+from dataclasses import replace
+from functools import wraps
 
 import numpy as np
 import pytest
 
 import nestwise as nw
 from nestwise.simulation.key import study_key
-from nestwise.simulation.processes import packed
+from nestwise.simulation.processes import pack
+from nestwise.studies.contextual.design import Design
 
 POPULATION = """
 import dataclasses, enum, threading
@@ -42,7 +46,7 @@ def make(generate, **condition):
 
 
 def drawn(generate, **condition):
-    return nw.simulate(make(generate, **condition), 2).replications()["estimate"][0]
+    return nw.simulate(make(generate, **condition), 2, store=True).replications()["estimate"][0]
 
 
 def in_notebook(expression, before="", **names):
@@ -57,6 +61,65 @@ def population(tmp_path, monkeypatch):
     (tmp_path / "population.py").write_text(POPULATION)
     yield importlib.import_module("population")
     del sys.modules["population"]
+
+
+def test_a_users_study_is_not_stored_unless_asked(tmp_path):
+    """The typo is in a row that the first replications never draw, so no spot check would see it."""
+
+    def generate(condition, rng, size):
+        return np.resize(np.loadtxt(tmp_path / f"pilot-{condition['site']}.csv"), (size, 1))
+
+    for last in (40, 4):
+        np.savetxt(tmp_path / "pilot-a.csv", [1, 2, 3, last])
+        assert nw.simulate(make(generate, site="a"), 4).replications()["estimate"].max() == last
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_built_in_study_is_stored_until_a_user_puts_a_function_in(tmp_path):
+    study = Design([4], [2], [2]).study()
+
+    @wraps(study.generate.func)
+    def generate(*given):
+        return study.generate(*given)
+
+    nw.simulate(replace(study, generate=generate), 2)
+    nw.simulate(replace(study, methods={"mine": lambda *given: study.methods["latent"](*given)}), 2)
+    nw.simulate(study, 2, store=False)
+    assert not (tmp_path / "store").exists()
+    nw.simulate(replace(study, grid=study.grid[:3]), 2)
+    assert len(list(tmp_path.glob("store/*/*.parquet"))) == 3
+
+
+BOOK_KEYS = """
+from nestwise.simulation.key import study_key
+from nestwise.studies.contextual import design, moderation, sampling
+from nestwise.studies.sparse import design as sparse, outcomes, population
+from nestwise.studies.twostep import repeated, scales, study
+
+studies = [
+    design.Design().study(),
+    design.Design(x_variance=2).study(),
+    sampling.SamplingDesign().study(),
+    moderation.ModerationDesign().study(["latent"]),
+    sparse.sparse_study(),
+    sparse.sparse_study(n_quad=3),
+    sparse.sparse_study(population.Population(effect=0)),
+    outcomes.study("Count", [10], [2], 1),
+    study.twostep_study(),
+    repeated.study([10], 3),
+    scales.scale_study(),
+    scales.weighting_study(),
+]
+assert all(each.built_in for each in studies)
+keys = [study_key(each, seed) for each in studies for seed in (0, 1)]
+"""
+
+
+def test_the_books_studies_have_distinct_keys_that_another_process_finds():
+    here = {}
+    exec(BOOK_KEYS, here)
+    there = subprocess.check_output([sys.executable, "-c", BOOK_KEYS + "print(*keys)"], text=True)
+    assert there.split() == here["keys"] and len(set(here["keys"])) == 24
 
 
 @pytest.mark.parametrize("expression", ["p.EFFECT", "p.effect()", "p.locked()", "p.Model().effect()"])
@@ -113,18 +176,18 @@ def test_a_change_that_one_condition_shows_renews_all_blocks(tmp_path):
     study = nw.Study("s", nw.grid(start=[0, 9]), generate, {"first": first}, {"mu": 1}, True, block_size=6)
     for value in (1, 2):
         (tmp_path / "pilot.txt").write_text(str(value))
-        assert set(nw.simulate(study, 24).replications()["estimate"].dropna()) == {9, value}
+        assert set(nw.simulate(study, 24, store=True).replications()["estimate"].dropna()) == {9, value}
 
 
 def test_an_unchanged_study_keeps_its_key(population):
     study = make(in_notebook("p.effect() + p.Model().effect()", p=population))
     key = study_key(study, 0)
-    nw.simulate(study, 2)
+    nw.simulate(study, 2, store=True)
     assert study_key(study, 0) == key
 
 
 def test_a_changed_global_travels_to_a_cluster(population):
     population.EFFECT = 2
-    sent = packed(make(population.generate), ("population",))
+    sent = pack(make(population.generate), ("population",))
     population.EFFECT = 1  # as a worker would import it
     assert pickle.loads(sent).generate({}, None, 1) == 2

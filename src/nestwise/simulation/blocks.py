@@ -1,5 +1,6 @@
 """The unit of work: one block of replications of one condition, drawn and fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,13 @@ class Fits:
     pairs: tuple[tuple[str, str], ...]
     values: Floats
 
+    @classmethod
+    def join(cls, parts: Sequence["Fits"]) -> "Fits":
+        """Put runs of the same pairs one after another."""
+        if len(parts) == 1:
+            return parts[0]  # saves a copy
+        return cls(parts[0].pairs, np.concatenate([part.values for part in parts], axis=2))
+
     def first(self, count: int) -> "Fits":
         """Keep the first `count` replications."""
         return Fits(self.pairs, self.values[:, :, :count])
@@ -45,7 +53,9 @@ class Fits:
     def starts_with(self, other: "Fits") -> bool:
         """Tell whether the first replications are those of `other`, but for rounding."""
         own = self.first(other.values.shape[2]).values
-        return self.pairs == other.pairs and np.allclose(own, other.values, 1e-11, 0, equal_nan=True)
+        return self.pairs == other.pairs and np.allclose(
+            own, other.values, rtol=1e-11, atol=0, equal_nan=True
+        )
 
 
 @compiled_only()

@@ -3,7 +3,6 @@
 import importlib
 import threading
 import time
-import warnings
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
@@ -11,37 +10,39 @@ from functools import lru_cache
 from typing import Any
 
 import cloudpickle
-from threadpoolctl import threadpool_limits
 
-from nestwise.errors import DataError, NestwiseWarning, UsageError
+from nestwise.errors import DataError, UsageError
 from nestwise.fingerprint import edited_since_start
 from nestwise.simulation.blocks import Block, Fits, compute
-from nestwise.simulation.key import code_versions, reached_modules
-from nestwise.simulation.processes import packed
-from nestwise.simulation.store import Store
+from nestwise.simulation.key import code_versions
+from nestwise.simulation.processes import modules_to_send, pack, unpack
 from nestwise.simulation.study import Study
 
 CONNECTING = 10  # seconds to wait for the scheduler
 PATIENCE = 60  # seconds without a worker after which a run gives up
 # In a Dask worker, some Python releases fail when two threads parse source code or formulas at once.
-_ALONE = threading.Lock()
-_KEPT = "Finished blocks are kept: run the same command again to go on."
+_ONE_THREAD = threading.Lock()
 
 
 def on_cluster(
-    study: Study, seed: int, blocks: dict[int, Block], address: str, cache: Store | None
+    study: Study, seed: int, blocks: dict[int, Block], address: str, stored: bool
 ) -> Generator[tuple[int, Fits], None, None]:
-    """Yield each block's key and fits as the scheduler at `address` finishes them."""
+    """Yield each block's key and fits as the scheduler at `address` finishes them.
+
+    `stored` says whether the caller keeps them, so that a run which breaks off can go on.
+    """
     try:
         from distributed import Client, KilledWorker
     except ImportError:
         raise UsageError(
             "A scheduler needs Dask. Install nestwise with its `cluster` extra, or `pip install distributed`."
         ) from None
-    modules = tuple(sorted(reached_modules(study) | {"nestwise"}))
-    if edited_since_start(modules):
-        raise UsageError("The code was edited after Python loaded it, so no worker has it. Restart Python.")
-    shipment = cloudpickle.dumps((modules, code_versions(modules), packed(study, modules)))
+    modules = modules_to_send(study)
+    shipment = cloudpickle.dumps((modules, code_versions(modules), pack(study, modules)))
+    if stored:
+        advice = "Finished blocks are kept: run the same command again to go on."
+    else:
+        advice = "Pass store=True to nw.simulate to keep the finished blocks of the next run."
     try:
         client = Client(address, timeout=CONNECTING, set_as_default=False)
     except (OSError, ValueError):
@@ -57,46 +58,45 @@ def on_cluster(
             for batch in _finished(client, futures):
                 for future, fits in zip(batch, client.gather(batch), strict=True):
                     future.release()
-                    if cache:
-                        cache.save(blocks[numbers[future.key]], fits)
                     yield numbers[future.key], fits
         except KilledWorker:
             raise ConnectionError(
-                f"Workers keep dying on one block, perhaps out of memory. {_KEPT}"
+                f"Workers keep dying on one block, perhaps out of memory. {advice}"
             ) from None
         except (CancelledError, ConnectionError) as error:
-            raise ConnectionError(f"The cluster at {address} stopped working ({error}). {_KEPT}") from None
+            raise ConnectionError(f"The cluster at {address} stopped working ({error}). {advice}") from None
 
 
 def _finished(client: Any, futures: list[Any]) -> Iterator[list[Any]]:
     """Yield batches of finished futures. Dask alone would wait for ever once the last worker is gone."""
     from distributed import as_completed
 
-    pending, alive = as_completed(futures, loop=client.loop), time.monotonic()
+    pending = as_completed(futures, loop=client.loop)
+    last_seen = time.monotonic()  # when there last was a worker
     while not pending.is_empty():
         if batch := pending.next_batch(block=False):
             yield batch
-            alive = time.monotonic()
+            last_seen = time.monotonic()
         elif client.status != "running":
             raise ConnectionError("its scheduler is gone")
-        elif time.monotonic() - alive > 1 and client.nthreads():
-            alive = time.monotonic()
-        elif time.monotonic() - alive > PATIENCE:
+        elif time.monotonic() - last_seen > 1 and client.nthreads():
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > PATIENCE:
             raise ConnectionError(f"it has had no worker for {PATIENCE} seconds")
         else:
             time.sleep(0.02)
 
 
 def _work(block: Block, shipment: bytes, seed: int) -> Fits:
-    with _ALONE:
-        study = _unpacked(shipment)
-    with nullcontext() if study.batched else _ALONE:
+    with _ONE_THREAD:
+        study = unpack(_checked(shipment))
+    with nullcontext() if study.batched else _ONE_THREAD:
         return compute(study, seed, block)
 
 
 @lru_cache(maxsize=4)
-def _unpacked(shipment: bytes) -> Study:
-    """On a worker: refuse if the code here is not the client's, and else return the study.
+def _checked(shipment: bytes) -> bytes:
+    """On a worker: refuse if the code here is not the client's, and else return the pickled study.
 
     Every task passes through here, so a worker that joins in mid-run is checked too.
     """
@@ -118,6 +118,4 @@ def _unpacked(shipment: bytes) -> Study:
             f"The Dask worker {get_worker().address} has other code ({'; '.join(differences)}). "
             "Start every worker from the same environment as this one."
         )
-    threadpool_limits(1)  # as on local threads, so that sums add up in one order
-    warnings.simplefilter("ignore", NestwiseWarning)
-    return cloudpickle.loads(pickled)
+    return pickled

@@ -1,122 +1,100 @@
 """More cores for a study written with formulas. Its Python holds the GIL, so threads would take turns."""
 
-import gc
+import multiprocessing
 import pickle
 import sys
-import time
 import warnings
-from collections.abc import Callable
-from concurrent.futures import Future
-from functools import lru_cache, partial
-from queue import SimpleQueue
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
 
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from nestwise.errors import NestwiseWarning, UsageError
-from nestwise.fingerprint import edited_since_start
+from nestwise.fingerprint import edited_since_start, is_users_module
 from nestwise.simulation.blocks import Block, Fits, compute
-from nestwise.simulation.key import is_own, reached_modules
+from nestwise.simulation.key import reached_modules
+from nestwise.simulation.lifeline import start_worker
 from nestwise.simulation.study import Study
 
-WORTHWHILE = 5.0  # seconds of work left, from which a process earns back its start
 
+class WorkerPool:
+    """Processes that compute the blocks of one study. They end with `close`, or when this process dies.
 
-class Crew:
-    """This process and, once the work proves long, `helpers` others. Call it from a thread for each.
-
-    Nothing waits for a helper to start. If one fails, for whatever reason, its block is computed here, so the
-    results and the errors are always those of a run on one core.
+    Raises `UsageError` if the study cannot be sent to them.
     """
 
-    def __init__(self, study: Study, seed: int, samples: int, helpers: int) -> None:
-        self._study, self._seed, self._left, self._helpers = study, seed, samples, helpers
-        self._pool: Any = None
-        self._idle: SimpleQueue[Callable[[Block], Fits | None]] = SimpleQueue()
-        self._idle.put(self._here)
-
-    def __call__(self, block: Block) -> Fits:
-        while True:
-            if (fits := self._idle.get()(block)) is not None:
-                return fits
-
-    def close(self) -> None:
-        """End the helpers."""
-        self._helpers = 0
-        if self._pool is not None:
-            self._pool.shutdown(kill_workers=True)
-
-    def _here(self, block: Block) -> Fits:
-        try:
-            start, fits = time.thread_time(), compute(self._study, self._seed, block)
-            self._left -= block.count
-            if self._helpers and (time.thread_time() - start) * self._left / block.count > WORTHWHILE:
-                self._start()
-            return fits
-        finally:
-            self._idle.put(self._here)
-
-    def _start(self) -> None:
+    def __init__(self, study: Study, workers: int) -> None:
         from loky import ProcessPoolExecutor
 
-        helpers, self._helpers = self._helpers, 0
+        self._shipment = pack(study, modules_to_send(study))
+        self._workers_end, self._own_end = multiprocessing.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(workers, initializer=start_worker, initargs=(self._workers_end,))
         try:
-            modules = tuple(sorted(reached_modules(self._study) | {"nestwise"}))
-            shipment = packed(self._study, modules)
-        except UsageError:
-            return
-        if edited_since_start(modules):  # a new process would load other code
-            return
-        # Looking for garbage less often takes a fifth off a helper's imports.
-        self._pool = ProcessPoolExecutor(helpers, initializer=gc.set_threshold, initargs=(50_000,))
-        for _ in range(helpers):
-            self._pool.submit(_ready, shipment).add_done_callback(partial(self._enlist, shipment))
+            # One for each worker, so that they all load their imports at the same time.
+            loads = [self._pool.submit(_try_to_load, self._shipment) for _ in range(workers)]
+            if failure := loads[0].result():
+                raise UsageError(f"Another process cannot load the study ({failure}).")
+        except BaseException:
+            self.close()
+            raise
 
-    def _enlist(self, shipment: bytes, started: Future) -> None:
-        def there(block: Block) -> Fits | None:
-            try:
-                fits = self._pool.submit(_work, shipment, self._seed, block).result()
-            except Exception:
-                return None
-            self._idle.put(there)
-            return fits
+    def compute(self, seed: int, blocks: Iterable[Block]) -> Iterator[Fits]:
+        """Yield the fits of each block, in order."""
+        futures = [self._pool.submit(_compute_copy, self._shipment, seed, block) for block in blocks]
+        return (future.result() for future in futures)
 
-        if not started.cancelled() and started.exception() is None:
-            self._idle.put(there)
+    def close(self) -> None:
+        """End the workers, even in the middle of a block."""
+        self._pool.shutdown(kill_workers=True)
+        self._own_end.close()
+        self._workers_end.close()
 
 
-def packed(study: Study, modules: tuple[str, ...]) -> bytes:
-    """Pickle the user's own modules by value. A worker that imported them would miss a changed global."""
-    own = [
-        sys.modules[name]
-        for name in set(filter(is_own, modules)) - cloudpickle.list_registry_pickle_by_value()
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
+def modules_to_send(study: Study) -> tuple[str, ...]:
+    """Name the modules that another process needs to run the study."""
+    modules = tuple(sorted(reached_modules(study) | {"nestwise"}))
+    if edited_since_start(modules):
+        raise UsageError("The code was edited after Python loaded it, so no worker has it. Restart Python.")
+    return modules
+
+
+def pack(study: Study, modules: Collection[str]) -> bytes:
+    """Pickle a study, with the user's `modules` by value. An import of them would miss a changed global."""
+    names = set(filter(is_users_module, modules)) - cloudpickle.list_registry_pickle_by_value()
+    for name in names:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
     try:
         return cloudpickle.dumps(study)
     except (TypeError, pickle.PicklingError) as error:
         raise UsageError(
-            f"A module of the study holds something that cannot be sent to a cluster ({error}). "
+            f"A module of the study holds something that cannot be sent to another process ({error}). "
             "Create it inside the generator or method."
         ) from None
     finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
+        for name in names:
+            cloudpickle.unregister_pickle_by_value(sys.modules[name])
 
 
-@lru_cache(maxsize=1)
-def _unpacked(shipment: bytes) -> Study:
+def unpack(shipment: bytes) -> Study:
+    """On a worker: return a new copy of the study.
+
+    Each block gets its own, so that no result depends on which blocks the worker happened to compute before.
+    """
     study = cloudpickle.loads(shipment)
-    threadpool_limits(1)  # as on local threads, so that sums add up in one order
+    threadpool_limits(1)  # as in the caller's process, so that sums add up in one order
     warnings.simplefilter("ignore", NestwiseWarning)
     return study
 
 
-def _ready(shipment: bytes) -> None:
-    _unpacked(shipment)
+def _compute_copy(shipment: bytes, seed: int, block: Block) -> Fits:
+    """On a worker: compute one block."""
+    return compute(unpack(shipment), seed, block)
 
 
-def _work(shipment: bytes, seed: int, block: Block) -> Fits:
-    return compute(_unpacked(shipment), seed, block)
+def _try_to_load(shipment: bytes) -> str:
+    """Return why the study cannot be loaded here, or nothing if it can."""
+    try:
+        unpack(shipment)
+    except Exception as error:
+        return str(error)
+    return ""

@@ -15,7 +15,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from nestwise.simulation.blocks import FIELDS, Block, Fits
-from nestwise.simulation.key import file_stamp, study_key
+from nestwise.simulation.key import study_key
 from nestwise.simulation.study import Study, identity
 
 
@@ -31,16 +31,16 @@ class Store:
         self.folder = root / study_key(study, seed)
         self.study = study
 
-    def turn(self) -> AbstractContextManager[Any]:
+    def lock(self) -> AbstractContextManager[Any]:
         """Return a lock on this study, so that two processes which need it do not both compute it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / "lock")
 
-    def found(self, blocks: dict[int, Block]) -> dict[int, Fits]:
-        """Return those of `blocks` that are here."""
+    def found(self, blocks: list[Block]) -> dict[int, Fits]:
+        """Return those of `blocks` that are here, by their position."""
         if not any(self.folder.glob("*.parquet")):
             return {}
-        return {key: fits for key, block in blocks.items() if (fits := self.load(block))}
+        return {i: fits for i, block in enumerate(blocks) if (fits := self.load(block))}
 
     def clear(self) -> None:
         """Remove every block of this study."""
@@ -71,6 +71,6 @@ class Store:
             partial.unlink(missing_ok=True)
 
     def _path(self, block: Block) -> Path:
-        terms, files = self.study.true_values(block.condition), map(file_stamp, block.condition.values())
-        rest = hashlib.sha256(repr([*terms, *filter(None, files)]).encode()).hexdigest()[:8]
-        return self.folder / f"{identity(block.condition)}-{rest}-{block.number}.parquet"
+        terms = list(self.study.true_values(block.condition))  # a block holds the fits of these alone
+        digest = hashlib.sha256(repr(terms).encode()).hexdigest()[:8]
+        return self.folder / f"{identity(block.condition)}-{digest}-{block.number}.parquet"

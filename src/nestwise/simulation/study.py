@@ -5,6 +5,8 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -43,8 +45,8 @@ class Estimates:
     def of(cls, names: Sequence[str], found: Refits) -> "Estimates":
         """Take all parameters. The variances get no standard error: their intervals do not rest on one."""
         blank = np.full(found.varcomp.shape, np.nan)
-        coef, se, df = map(np.hstack, ((found.coef, found.varcomp), (found.se, blank), (found.df, blank)))
-        return cls(names, coef, se, found.status, df)
+        estimate = np.hstack([found.coef, found.varcomp])
+        return cls(names, estimate, np.hstack([found.se, blank]), found.status, np.hstack([found.df, blank]))
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,12 @@ class Study:
         if len({identity(condition) for condition in self.grid}) < len(self.grid):
             raise DataError("The grid holds a condition twice. Remove the repeated value.")
 
+    @property
+    def built_in(self) -> bool:
+        """Whether nestwise wrote the generator and all methods, which then touch nothing outside them."""
+        modules = map(_defining_module, [self.generate, *self.methods.values()])
+        return all(module.startswith("nestwise.") for module in modules)
+
     def true_values(self, condition: Condition) -> Mapping[str, float]:
         """Return the true value of each term in one condition."""
         truth = self.truth(condition) if callable(self.truth) else self.truth
@@ -132,10 +140,10 @@ def grid(**factors: Iterable[Any] | float) -> list[dict[str, Any]]:
     >>> grid(groups=[10, 20], size=[5])
     [{'groups': 10, 'size': 5}, {'groups': 20, 'size': 5}]
     """
-    values = (
-        [_scalar(v) for v in (f if isinstance(f, Iterable) and not isinstance(f, str) else [f])]
-        for f in factors.values()
-    )
+    values = []
+    for factor in factors.values():
+        levels = factor if isinstance(factor, Iterable) and not isinstance(factor, str) else [factor]
+        values.append([_scalar(level) for level in levels])
     return [dict(zip(factors, combination, strict=True)) for combination in itertools.product(*values)]
 
 
@@ -148,9 +156,17 @@ def identity(condition: Condition) -> str:
 
 def stream(seed: int, condition: Condition, block: int) -> np.random.Generator:
     """Return the random stream of one block, which depends on nothing else."""
-    return np.random.default_rng(
-        np.random.SeedSequence(seed, spawn_key=(int(identity(condition), 16), block))
-    )
+    spawn_key = (int(identity(condition), 16), block)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=spawn_key))
+
+
+def _defining_module(function: Callable[..., Any]) -> str:
+    if isinstance(function, partial):
+        return _defining_module(function.func)
+    if isinstance(function, FunctionType):
+        return function.__globals__.get("__name__", "")  # functools.wraps would overwrite its __module__
+    owner = function.__self__ if isinstance(function, MethodType) else function
+    return type(owner).__module__
 
 
 def _scalar(value: Any) -> Any:
