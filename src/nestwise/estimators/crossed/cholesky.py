@@ -4,6 +4,10 @@ Each stage of the chain removes its groups' effects, all groups at once. A group
 the entries of H among its own effects and those of the groups above it. What the chain leaves of the
 dense block goes to LAPACK. The entries of inv(H) that any row touches come from the same steps run
 backwards (Takahashi's equations), so the whole inverse is never formed.
+
+With H = L L', log det H is a sum over the groups of the log determinant of each one's block of L, twice.
+Sampling weights multiply each of those terms by its group's power. With the powers in a diagonal P, the
+derivative of that sum by H is inv(L') P inv(L), which then takes the place of inv(H) in all but `solve`.
 """
 
 from dataclasses import dataclass
@@ -62,7 +66,7 @@ class Precision:
                 links = sum_by(below.parent_link, links, len(stage.group))
             q = stage.width
             whitener, log_determinants = inverse_cholesky(front[:q, :q] + np.eye(q)[..., None])
-            self.logdet += log_determinants.sum()
+            self.logdet += log_determinants.sum() if stage.powers is None else log_determinants @ stage.powers
             if not np.isfinite(self.logdet):
                 raise np.linalg.LinAlgError("A group's precision is not positive definite.")
             above = np.einsum("ijg,jag->iag", whitener, front[:q, q:])
@@ -165,7 +169,8 @@ class Precision:
             to_dense += np.einsum("ial,al->il", step.above.take(group, axis=-1), links)
             to_above = np.einsum("ibg,bag->iag", step.above, front)
             to_above += sum_by(group, step.links[:, None] * links, stage.count)
-            own = np.einsum("iag,jag->ijg", to_above, step.above) + np.eye(stage.width)[..., None]
+            powers = 1.0 if stage.powers is None else stage.powers
+            own = np.einsum("iag,jag->ijg", to_above, step.above) + np.eye(stage.width)[..., None] * powers
             own += sum_by(group, to_dense[:, None] * step.links, stage.count)
             own = np.einsum("ikg,kjg->ijg", np.einsum("lig,lkg->ikg", step.whitener, own), step.whitener)
             to_above = -np.einsum("jig,jag->iag", step.whitener, to_above)

@@ -48,23 +48,33 @@ class Roots:
 
     def chain_rows(self, left: Floats, right: Floats) -> Floats:
         """Do the same, giving (k, rows), if a row's derivative is `left` times its `right` (q, rows)."""
-        return np.array([left[i] * right[j] + (i != j) * left[j] * right[i] for i, j in self.pairs])
+        by_entry = np.empty((len(self.pairs), left.shape[1]))
+        for entry, (i, j) in enumerate(self.pairs):
+            by_entry[entry] = left[i] * right[j]
+            if i != j:  # the entry stands on both sides of the diagonal
+                by_entry[entry] += left[j] * right[i]
+        return by_entry
 
     def changes(self, root: Floats) -> Floats:
         """Return the derivatives (k, q, q) of the covariance by the free entries of its `root` (q, q)."""
         return self.basis @ root + root @ self.basis
 
     def bending(self, derivative: Floats, root: Floats) -> Floats:
-        """Return the part (k, k) of the Hessian that comes from squaring, given the `derivative` (q, q)."""
-        twice = derivative @ np.linalg.inv(root)  # the derivative by the covariance
+        """Return the part (k, k) of the Hessian that comes from squaring, given the `derivative` (q, q).
+
+        If D is the derivative by the covariance, that by the root is 2 D root. The covariance's second
+        derivative by the entries a and b is E_a E_b + E_b E_a, so that part is 2 tr(D E_a E_b).
+        """
+        twice = derivative @ np.linalg.inv(root)
         return np.einsum("aij,bji->ab", (twice + twice.T) / 2 @ self.basis, self.basis)
 
     def _eigen(self, entries: Floats) -> tuple[Floats, Floats]:
         """Return the sizes (q,) of the root's eigenvalues, and its eigenvectors (q, q), block by block."""
         root = self.matrix(entries)
         values, vectors = np.diag(root).copy(), np.eye(len(root))
-        for own in (own for own in self.members if len(own) > 1):
-            values[own], vectors[np.ix_(own, own)] = np.linalg.eigh(root[np.ix_(own, own)])
+        for own in self.members:
+            if len(own) > 1:
+                values[own], vectors[np.ix_(own, own)] = np.linalg.eigh(root[np.ix_(own, own)])
         return np.abs(values), vectors
 
     def settle(self, entries: Floats, least: float = _FLOOR) -> Floats:
@@ -111,14 +121,15 @@ def identified(layout: Layout, roots: Roots, z: Floats, x: Floats, residual: boo
             return True
     probes = np.random.default_rng(0).normal(size=(max(map(len, roots.members)) + 1, z.shape[1]))
     probes -= probes @ x.T @ x
-    sums, images, lengths = layout.collect(z, probes), np.empty((len(roots) + residual, *probes.shape)), []
-    for image, change, (i, j) in zip(images, roots.basis, roots.pairs, strict=False):
-        image[:] = layout.spread(z, layout.mix(change, sums))
-        lengths.append(np.linalg.norm(image))
+    sums, images, lengths = layout.collect(z, probes), [], []
+    for change, (i, j) in zip(roots.basis, roots.pairs, strict=True):
+        image = layout.spread(z, layout.mix(change, sums))  # Z dG Z' times the probes
+        lengths.append(float(np.linalg.norm(image)))
         if not diagonal:
-            image -= probes * z[i] * z[j] * (1 + (i != j))
-        image -= image @ x.T @ x
+            image -= probes * z[i] * z[j] * (1 if i == j else 2)
+        images.append(image - image @ x.T @ x)
     if residual:
-        images[-1], lengths = probes, [*lengths, np.linalg.norm(probes)]
-    flat, scale = images.reshape(len(images), -1), np.maximum(lengths, 1e-9 * max(lengths) + 1e-100)
+        images.append(probes)
+        lengths.append(float(np.linalg.norm(probes)))
+    flat, scale = np.reshape(images, (len(images), -1)), np.maximum(lengths, 1e-9 * max(lengths) + 1e-100)
     return bool(np.linalg.eigvalsh(flat @ flat.T / np.outer(scale, scale))[0] > 1e-12)

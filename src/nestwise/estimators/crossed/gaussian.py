@@ -1,6 +1,10 @@
 """The deviance of a linear model, with the coefficients and the residual variance profiled out.
 
-The symbols are those of `reference`. The root is relative to the residual standard deviation.
+The symbols are those of `reference`. The root is relative to the residual standard deviation, so here V is
+I + Z G Z', and G is the root's square. With r the generalised least-squares residual, M = X' inv(V) X, and n
+the rows (under REML, less the coefficients), the residual variance is s2 = r' inv(V) r / n, and
+
+    deviance = log det H + n (1 + log(2 pi s2))   (+ log det M under REML).                  (1)
 """
 
 from functools import cached_property
@@ -28,7 +32,7 @@ class GaussianSurface:
     ) -> None:
         self.layout, self.roots, self.z, self.table = layout, roots, z, table
         self.within, self.nobs, self.reml = within, nobs, reml
-        self.dof = nobs - reml * (len(table) - 1)
+        self.dof = nobs - (len(table) - 1) if reml else nobs
 
     @cached_property
     def sums(self) -> Floats:
@@ -54,6 +58,7 @@ class GaussianSurface:
         most, links = n / 2 / span.shape[1], len(layout.stages[0].group) / max(len(layout.others), 1)
         if max(layout.counts.max(), links) > most:
             return self
+        # In each cell, rotate the rows so that z reaches only the first few. Those are kept.
         cell, member = layout.cells()
         if len(member) > most:
             return self
@@ -66,7 +71,7 @@ class GaussianSurface:
         whitener = vectors / np.where(lengths > 0, lengths, np.inf)[:, None]
         sums = np.array([sum_by(cell, column * self.table, len(member)) for column in z])
         table = np.einsum("cae,apc->pce", whitener, sums)
-        rest = self.table.copy()
+        rest = self.table.copy()  # what no effect reaches: only its products are kept
         for column, slopes in zip(z, np.einsum("cae,pce->apc", whitener, table), strict=True):
             rest -= column * slopes.take(cell, axis=1)
         fewer = layout.take(member[kept.nonzero()[0]])
@@ -95,6 +100,7 @@ class GaussianPoint:
         squares = self._whitened @ self._whitened.T + self._modes @ self._modes.T + surface.within
         triangle = np.linalg.cholesky(squares)
         inverse = linalg.lapack.dtrtri(triangle, lower=1)[0]
+        # `_contrast` turns [X y] into r, and `_directions` into a basis of X, orthonormal in inv(V).
         self._contrast, self._directions = inverse[-1] * triangle[-1, -1], inverse[:-1]
         self.beta, self.variance = -self._contrast[:-1], triangle[-1, -1] ** 2 / surface.dof
         self.unscaled = inverse[:-1, :-1].T @ inverse[:-1, :-1]
@@ -118,59 +124,83 @@ class GaussianPoint:
         return self.surface.layout.collect(self.surface.z, self._whitened)
 
     @cached_property
-    def _halves(self) -> tuple[Floats, Floats]:
-        """Half the derivative (q, q) by the root is the first, of the determinants, less the second."""
-        surface = self.surface
-        expected = surface.z @ self.precision.inverse_times_rows().T
-        expected *= surface.layout.levels[:, None] == surface.layout.levels
+    def _expected(self) -> Floats:
+        """Half the derivative (q, q) of the determinants in equation (1), by all entries of the root.
+
+        With U = Z root, d log det H = 2 tr(inv(H) U' dU), and
+        d log det M = -tr(inv(M) X' inv(V) dV inv(V) X).
+        """
+        surface, levels = self.surface, self.surface.layout.levels
+        expected = np.where(levels[:, None] == levels, surface.z @ self.precision.inverse_times_rows().T, 0.0)
         if surface.reml:
-            expected -= surface.layout.products(*(self._directions @ v for v in (self._pulls, self._modes)))
-        return expected, surface.layout.products(self._contrast @ self._pulls, self.modes) / self.variance
+            expected -= surface.layout.products(
+                self._directions @ self._pulls, self._directions @ self._modes
+            )
+        return expected
+
+    @cached_property
+    def _observed(self) -> Floats:
+        """Minus half that of n log s2, which is -r' inv(V) dV inv(V) r / s2: beta is at its optimum."""
+        return self.surface.layout.products(self._contrast @ self._pulls, self.modes) / self.variance
+
+    @property
+    def _by_root(self) -> Floats:
+        """The derivative (q, q) of the deviance by all entries of the root."""
+        return 2 * (self._expected - self._observed)
 
     @cached_property
     def gradient(self) -> Floats:
-        """The derivative of the deviance by the root's entries."""
-        return self.surface.roots.chain(2 * np.subtract(*self._halves))
+        """The derivative of the deviance by the root's free entries."""
+        return self.surface.roots.chain(self._by_root)
 
     @property
     def balance(self) -> Floats:
         """For each column, its squared predicted effects over their expectation."""
-        expected, observed = (np.diag(self.root @ half) for half in self._halves)
-        return observed / np.maximum(expected, 1e-300)
+        return np.diag(self.root @ self._observed) / np.maximum(np.diag(self.root @ self._expected), 1e-300)
 
     def curvature(self) -> Floats:
-        """Return the average of the observed and the expected Hessian."""
+        """Return the average of the observed and the expected Hessian.
+
+        Its entries are a' P b / s2, where each entry of the root has the variate dV inv(V) r, and P is inv(V)
+        less its projection on X and on r (Gilmour, Thompson and Cullis 1995).
+        """
         surface, layout, pull = self.surface, self.surface.layout, self._contrast @ self._pulls
         shifts = np.array([layout.mix(change, pull) for change in surface.roots.changes(self.root)])
         variates, modes = self.precision.absorb(layout.spread(surface.z, shifts))
-        on_x, on_y = shifts @ (self._directions @ self._pulls).T, shifts @ pull
+        on_x, on_residual = shifts @ (self._directions @ self._pulls).T, shifts @ pull
         squares = variates @ variates.T + modes @ modes.T - on_x @ on_x.T
-        squares -= np.outer(on_y, on_y) / (self.variance * surface.dof)
-        return squares / self.variance + surface.roots.bending(2 * np.subtract(*self._halves), self.root)
+        squares -= np.outer(on_residual, on_residual) / (self.variance * surface.dof)
+        return squares / self.variance + surface.roots.bending(self._by_root, self.root)
 
     def slopes(self) -> tuple[Floats, Floats, Floats]:
-        """Return the slopes by the root of `beta` (k, p), `unscaled` (k, p, p) and log `variance` (k,)."""
+        """Return the slopes by the root of `beta` (k, p), `unscaled` (k, p, p) and log `variance` (k,).
+
+        With A = inv(M) X' inv(V) Z and a = Z' inv(V) r, they are -A dG a, A dG A' and -a' dG a / (n s2).
+        """
         surface, pull = self.surface, self._contrast @ self._pulls
         sides = np.vstack([self.unscaled @ self._pulls[:-1], pull])
         forms = np.array([surface.layout.mix(c, sides) @ sides.T for c in surface.roots.changes(self.root)])
         return -forms[:, -1, :-1], forms[:, :-1, :-1], -forms[:, -1, -1] / (self.variance * surface.dof)
 
-    def scores(self, clusters: Integers, counts: Integers) -> Floats:
+    def scores(self, clusters: Integers, counts: Floats) -> Floats:
         """Return the derivatives (p + k + 1, clusters) of each cluster's log-likelihood.
 
         They are by the coefficients, the root and the log of the residual variance. `clusters` (rows,)
         gives each row's cluster, and `counts` each cluster's observations. No row may be in `within`.
         """
         surface, layout = self.surface, self.surface.layout
-        weights = self._contrast[None] / np.sqrt(self.variance)
-        weights = np.vstack([weights, self._directions]) if surface.reml else weights
-        whitened, modes = weights @ self._whitened, weights @ self._modes
-        pulled = np.array([(whitened * modes.take(place, axis=1)).sum(axis=0) for place in layout.place])
-        by_row = (
-            surface.table[:-1] * self.residuals / self.variance,
-            surface.roots.chain_rows(surface.z, pulled - self.precision.inverse_times_rows()),
-            (whitened * (weights @ surface.table)).sum(axis=0)[None] / 2,
-        )
-        scores = sum_by(clusters, np.vstack(by_row), len(counts))
+        # Under REML, each direction of X enters the derivatives of the variances as r / sqrt(s2) does.
+        explained = self._contrast[None] / np.sqrt(self.variance)
+        if surface.reml:
+            explained = np.vstack([explained, self._directions])
+        whitened, modes = explained @ self._whitened, explained @ self._modes
+        # X' inv(V) r / s2
+        by_beta = surface.table[:-1] * self.residuals / self.variance
+        # `_observed` less `_expected`, before the sum over the rows
+        observed = np.array([(whitened * modes.take(place, axis=1)).sum(axis=0) for place in layout.place])
+        by_root = surface.roots.chain_rows(surface.z, observed - self.precision.inverse_times_rows())
+        # (r' inv(V) r / s2 - observations) / 2
+        by_variance = (whitened * (explained @ surface.table)).sum(axis=0) / 2
+        scores = sum_by(clusters, np.vstack([by_beta, by_root, by_variance]), len(counts))
         scores[-1] -= counts / 2
         return scores

@@ -52,10 +52,12 @@ class LaplaceModel(CrossedModel):
         spread, basis = family.link == "log" or family.rigid, self._design[0] / np.sqrt(len(self.y))
         if not (
             self._basis.identified.all()
-            and identified(self._layout, self._roots, surface.z, basis, residual=False, diagonal=spread)
+            and identified(
+                self._layout, self._roots, self._standard_z[0], basis, residual=False, diagonal=spread
+            )
         ):
             raise NoEstimate(status.NOT_IDENTIFIED)
-        constant, own = family.start(self.y, np.ones(len(self.y)), surface.offset)
+        constant, own = family.start(self.y, self._overall[-1], surface.offset)
         start = [
             constant * surface.x.mean(axis=1),
             family.free(own),
@@ -142,19 +144,23 @@ class LaplaceModel(CrossedModel):
     @cached_property
     def _surface(self) -> LaplaceSurface:
         x, offset = np.ascontiguousarray(self._basis.columns.T), np.broadcast_to(self.offset, len(self.y))
-        return LaplaceSurface(self._layout, self._roots, self._standard_z[0], x, self.y, offset, self.family)
+        weights = None if self.weights is None else self._overall[-1]
+        return LaplaceSurface(
+            self._layout, self._roots, self._weighted_z, x, self.y, offset, self.family, weights
+        )
 
     def _surface_of(self, rows: Integers) -> LaplaceSurface:
         whole = self._surface
         z, x, y, offset = (part[..., rows] for part in (whole.z, whole.x, whole.y, whole.offset))
-        return LaplaceSurface(self._layout.take(rows), self._roots, z, x, y, offset, self.family.take(rows))
+        weights = None if whole.weights is None else whole.weights[rows]
+        layout, family = self._layout.take(rows), self.family.take(rows)
+        return LaplaceSurface(layout, self._roots, z, x, y, offset, family, weights)
 
     def _values(self, point: LaplacePoint) -> Floats:
         fixed = self._basis.back @ np.append(point.position[: len(self._surface.x)], point.own)
         coefficients, dispersion = np.split(fixed, [self.n_coef])
-        return np.concatenate(
-            [coefficients, self._variances(point)[0], dispersion * (dispersion > _NO_DISPERSION)]
-        )
+        dispersion = np.where(dispersion > _NO_DISPERSION, dispersion, 0.0)
+        return np.concatenate([coefficients, self._variances(point)[0], dispersion])
 
     def _jacobian(self, point: LaplacePoint) -> Floats:
         p, k = len(self._surface.x), len(self.pairs)
@@ -171,6 +177,7 @@ class _FewerDf:
     wider: Floats
 
     def __call__(self, contrasts: Floats) -> Floats:
-        before, after = ((contrasts @ cov * contrasts).sum(axis=1) for cov in (self.plain.cov, self.wider))
+        before = (contrasts @ self.plain.cov * contrasts).sum(axis=1)
+        after = (contrasts @ self.wider * contrasts).sum(axis=1)
         with np.errstate(invalid="ignore"):
             return np.maximum(self.plain(contrasts) * before / after, 1.0)

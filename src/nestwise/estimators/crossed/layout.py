@@ -9,7 +9,7 @@ Arrays have their long axis last. A grouping's part of the vector of effects is 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from scipy import sparse
@@ -35,6 +35,8 @@ class ChainedLevel:
         Each group's group in the next stage; 0 in the last.
     parent_link : (links,)
         Each link's link in the next stage.
+    powers : (count,) or None
+        Each group's overall sampling weight.
     """
 
     effects: slice
@@ -45,6 +47,7 @@ class ChainedLevel:
     column: Integers
     parent: Integers
     parent_link: Integers
+    powers: Floats | None
 
     def matrix(self, values: Floats) -> Floats | sparse.csr_array:
         """Return the matrix (width * count, dense) that has `values` (width, links) at the links."""
@@ -66,6 +69,8 @@ class Layout:
         Each row's group, from 0.
     levels : (q,)
         The grouping of each of the q columns of the random design, in ascending order.
+    powers : an array (groups,) for each grouping, optional
+        Each group's overall sampling weight. Only nested groupings have them, so all are in the chain.
 
     Attributes
     ----------
@@ -82,22 +87,26 @@ class Layout:
         Where each row's effects are in the dense block, and among the links of the first stage.
     """
 
-    def __init__(self, codes: Sequence[Integers], levels: Integers) -> None:
-        self.codes, self.levels = tuple(codes), levels
+    def __init__(
+        self, codes: Sequence[Integers], levels: Integers, powers: Sequence[Floats] | None = None
+    ) -> None:
+        self.codes, self.levels, self.powers = tuple(codes), levels, powers
         self._together = np.argwhere(levels[:, None] == levels).tolist()
         self.counts = np.array([own.max() + 1 for own in codes])
         widths = np.bincount(levels)
         chain = _chain(codes, self.counts, widths)
         self.chained = np.concatenate([np.flatnonzero(levels == level) for level in chain])
         self.others = np.flatnonzero(~np.isin(levels, chain))
+        m = int(self.counts[levels[self.others]].sum())
         limits.within(
             "random effects outside the largest grouping and those that it is nested in",
-            m := int(self.counts[levels[self.others]].sum()),
+            m,
             limits.DENSE_EFFECTS,
             "They form one dense matrix. Remove a random slope or a grouping, or fit a part of the groups.",
         )
         starts = np.append(0, self.counts[levels].cumsum())
-        self.size, self.parts = int(starts[-1]), list(map(slice, starts[:-1], starts[1:]))
+        self.size = int(starts[-1])
+        self.parts = [slice(start, end) for start, end in pairwise(starts)]
         self.place = np.array([start + codes[level] for start, level in zip(starts, levels, strict=False)])
         self.dense = np.flatnonzero(np.repeat(~np.isin(levels, chain), self.counts[levels]))
         self.dense_place = np.searchsorted(self.dense, self.place[self.others])
@@ -113,7 +122,16 @@ class Layout:
                 parent[codes[level]] = codes[above]
             links, parent_link = _distinct(parent[group] * m + column, (parent.max() + 1) * m)
             effects = slice(starts[own[0]], starts[own[-1] + 1])
-            self.stages.append(ChainedLevel(effects, len(own), count, m, group, column, parent, parent_link))
+            own_powers = None if powers is None else powers[level]
+            self.stages.append(
+                ChainedLevel(effects, len(own), count, m, group, column, parent, parent_link, own_powers)
+            )
+
+    def effect_powers(self) -> Floats:
+        """Return the overall sampling weight (size,) of each effect's group."""
+        if self.powers is None:
+            return np.ones(self.size)
+        return np.concatenate([self.powers[level] for level in self.levels])
 
     def spread(self, z: Floats, effects: Floats) -> Floats:
         """Return Z times `effects` (..., size) as (..., rows), where `z` (q, rows) holds Z's entries."""
@@ -151,8 +169,12 @@ class Layout:
 
     def take(self, rows: Integers) -> "Layout":
         """Return the layout of some `rows`, without the groups that have none of them."""
-        codes = [_distinct(own[rows], count)[1] for own, count in zip(self.codes, self.counts, strict=True)]
-        return Layout(codes, self.levels)
+        found = [_distinct(own[rows], count) for own, count in zip(self.codes, self.counts, strict=True)]
+        codes = [renumbered for _, renumbered in found]
+        if self.powers is None:
+            return Layout(codes, self.levels)
+        powers = [own[kept] for own, (kept, _) in zip(self.powers, found, strict=True)]
+        return Layout(codes, self.levels, powers)
 
     def cells(self) -> tuple[Integers, Integers]:
         """Return each row's combination of groups, as a code from 0, and a row of each combination."""

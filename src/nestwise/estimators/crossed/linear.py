@@ -50,14 +50,11 @@ class CrossedLinearModel(CrossedModel):
 
     @property
     def kind(self) -> str:
-        return "REML" if self.reml else "ML"
+        return "REML" if self.reml and self.weights is None else super().kind
 
     def fit(self) -> Estimate:
         p, surface = self.n_coef, self._condensed
-        basis = self._standard[0][:-1] / np.sqrt(len(self.y))
-        if self._exact or not identified(
-            self._layout, self._roots, self._standard_z[0], basis, residual=True, diagonal=True
-        ):
+        if self._exact or not self._identified():
             raise NoEstimate(status.NOT_IDENTIFIED)
         start = self._roots.entries(np.eye(len(self.levels)))
         optimum = search.maximise(
@@ -88,6 +85,14 @@ class CrossedLinearModel(CrossedModel):
         llf = self._llf(point.deviance)
         return Estimate(self, optimum.status, llf, values, cov, bread, jacobian, df, point.position)
 
+    def _identified(self) -> bool:
+        """Tell whether the variances are identified. Unequal weights would hide it if they are not."""
+        if self.weights is None:
+            basis = self._standard[0][:-1] / np.sqrt(len(self.y))
+        else:
+            basis = np.linalg.qr(self.x).Q.T
+        return identified(self._layout, self._roots, self._standard_z[0], basis, residual=True, diagonal=True)
+
     def _conflict(self, point: GaussianPoint) -> bool:
         """Tell whether the coefficients are far from those of least squares, or from those within groups."""
         if point.beta @ point.beta > _WORSE:
@@ -103,7 +108,7 @@ class CrossedLinearModel(CrossedModel):
             return 0.0, 0.0
         huge = self._roots.entries(_HUGE * np.diag(self._roots.units))
         share = float(np.mean(self._surface.at(huge).residuals ** 2))
-        return float(self._unit), share * (share > 1e-10)
+        return float(self._unit), share if share > 1e-10 else 0.0
 
     def concentrated(self, values: Floats) -> float:
         return self.loglik(values, best=True)
@@ -127,7 +132,7 @@ class CrossedLinearModel(CrossedModel):
 
     def scores(self, estimate: Estimate) -> Floats:
         clusters = self.cluster_codes
-        return self._point(estimate).scores(clusters, np.bincount(clusters)).T
+        return self._point(estimate).scores(clusters, np.bincount(clusters, self._overall[-1])).T
 
     def working(self, estimate: Estimate) -> Working:
         point = self._point(estimate)
@@ -165,11 +170,13 @@ class CrossedLinearModel(CrossedModel):
 
     @cached_property
     def _standard(self) -> tuple[Floats, Floats]:
-        """The x and y, orthonormal per row (p + 1, rows), and the triangle that undoes that."""
+        """The weighted x and y, orthonormal per row (p + 1, rows), and the triangle that undoes that."""
         table = np.empty((len(self.y), self.n_coef + 1), order="F")  # which LAPACK needs no copy of
         table[:, :-1], table[:, -1] = self.x, self.y
+        if self.weights is not None:
+            table *= np.sqrt(self._overall[-1])[:, None]
         table, triangle = linalg.qr(table, overwrite_a=True, mode="economic", check_finite=False)
-        scale = np.where(triangle.diagonal() < 0, -1, 1) * np.sqrt(len(self.y))
+        scale = np.where(triangle.diagonal() < 0, -1, 1) * np.sqrt(self._overall[-1].sum())
         table *= scale
         return table.T, triangle / scale[:, None]
 
@@ -194,9 +201,11 @@ class CrossedLinearModel(CrossedModel):
         return self._surface.condensed()
 
     def _rows(self, layout: Layout, rows: Integers | slice) -> GaussianSurface:
-        z, table = self._standard_z[0][:, rows], self._standard[0][:, rows]
-        within = np.zeros((len(table),) * 2)
-        return GaussianSurface(layout, self._roots, z, table, within, z.shape[1], self.reml)
+        z, table, weights = self._weighted_z[:, rows], self._standard[0][:, rows], self._overall[-1][rows]
+        if self.weights is not None:
+            z = z * np.sqrt(weights)
+        within = np.zeros((len(table), len(table)))
+        return GaussianSurface(layout, self._roots, z, table, within, weights.sum(), self.reml)
 
     def _surface_of(self, rows: Integers) -> GaussianSurface:
         return self._rows(self._layout.take(rows), rows).condensed()
@@ -206,5 +215,5 @@ class CrossedLinearModel(CrossedModel):
         return np.concatenate([beta, self._variances(point)[0], [point.variance * self._unit**2]])
 
     def _llf(self, deviance: float) -> float:
-        volume = self.reml * np.log(self._standard[1].diagonal()[:-1]).sum()
+        volume = np.log(self._standard[1].diagonal()[:-1]).sum() if self.reml else 0.0
         return float(-deviance / 2 - self._surface.dof * np.log(self._unit) - volume)

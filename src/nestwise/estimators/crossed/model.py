@@ -17,10 +17,11 @@ from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import free_pairs
+from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import normal_effects, square_root
 
 _FEW_GROUPS = 30  # for each entry of their covariance
-_SMALL = 5_000, 300  # rows, and effects in the dense block
+_FEW_ROWS, _FEW_DENSE_EFFECTS = 5_000, 300  # up to which a second maximum is looked for
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,6 +39,9 @@ class CrossedModel(Model):
         Each row's group. Every code from 0 to the highest occurs.
     levels, blocks : (q,)
         Each effect's grouping, in ascending order, and a label that correlated effects share.
+    weights : an array (groups,) for each grouping, then (rows,)
+        The power of each unit's likelihood inside the unit above it; the clusters' average 1. The groupings
+        must then be nested, outermost first.
     restarts
         Whether to start again where there may be a second maximum.
     """
@@ -48,6 +52,7 @@ class CrossedModel(Model):
     codes: tuple[Integers, ...]
     levels: Integers
     blocks: Integers
+    weights: tuple[Floats, ...] | None = None
     restarts: bool = True
 
     @property
@@ -57,6 +62,10 @@ class CrossedModel(Model):
     @property
     def n_clusters(self) -> int:
         return 0 if self._top is None else int(self._top.max()) + 1
+
+    @property
+    def kind(self) -> str:
+        return "ML" if self.weights is None else "pseudo"
 
     @cached_property
     def pairs(self) -> Integers:
@@ -87,17 +96,19 @@ class CrossedModel(Model):
 
     def with_outcome(self, outcome: Floats) -> Self:
         other = super().with_outcome(outcome)
-        vars(other).update(pairs=self.pairs, _layout=self._layout, _roots=self._roots, _top=self._top)
+        for name in ("pairs", "_layout", "_roots", "_top"):  # cached, and the same for any outcome
+            vars(other)[name] = getattr(self, name)
         return other
 
     def effects(self, estimate: Estimate) -> tuple[Floats, ...]:
         point = self._point(estimate)
-        return self._layout.by_level(self._layout.mix(self._loadings(point), point.modes))
+        effects = self._layout.mix(self._loadings(point), point.modes)
+        return self._layout.by_level(effects / np.sqrt(self._layout.effect_powers()))
 
     def effect_errors(self, estimate: Estimate) -> tuple[Floats, ...]:
         point = self._point(estimate)
         variances = point.variance * point.precision.variances(self._loadings(point))
-        return self._layout.by_level(np.sqrt(variances.clip(0)))
+        return self._layout.by_level(np.sqrt(variances.clip(0) / self._layout.effect_powers()))
 
     def between(self) -> int:
         member = np.empty(self.n_clusters, np.int64)
@@ -153,17 +164,41 @@ class CrossedModel(Model):
 
     @cached_property
     def _layout(self) -> Layout:
-        return Layout(self.codes, self.levels)
+        return Layout(self.codes, self.levels, None if self.weights is None else self._overall[:-1])
+
+    @cached_property
+    def _overall(self) -> list[Floats]:
+        """The overall weights of each grouping's groups and then of the rows: 1 without `weights`."""
+        if self.weights is None:
+            return [*(np.ones(codes.max() + 1) for codes in self.codes), np.ones(len(self.y))]
+        by_row, overall = np.ones(len(self.y)), []
+        for codes, inside in zip(self.codes, self.weights[:-1], strict=True):
+            by_row = by_row * inside[codes]
+            by_group = np.empty(len(inside))
+            by_group[codes] = by_row
+            overall.append(by_group)
+        return [*overall, by_row * self.weights[-1]]
 
     @cached_property
     def _roots(self) -> Roots:
-        return Roots(self.blocks, np.array([len(self.y) / (self.codes[f].max() + 1) for f in self.levels]))
+        totals = np.array([weights.sum() for weights in self._overall])
+        return Roots(self.blocks, totals[-1] / totals[self.levels])
 
     @cached_property
     def _standard_z(self) -> tuple[Floats, Floats]:
         """The standardised random design (q, rows), and what takes its effects to the data's scale."""
         z, scale = self._roots.whiten(self.z)
         return z, scale * self._unit
+
+    @cached_property
+    def _weighted_z(self) -> Floats:
+        """The standardised random design (q, rows) for effects times the root of their group's weight.
+
+        A weight W turns a group's penalty into W u'u. In terms of sqrt(W) u it is the usual one again.
+        """
+        if self.weights is None:
+            return self._standard_z[0]
+        return self._standard_z[0] / np.sqrt(self._layout.effect_powers()[self._layout.place])
 
     def _loadings(self, point: Any) -> Floats:
         """Return what takes a group's spherical effects to those on the data's scale, as (q, q)."""
@@ -192,12 +227,15 @@ class CrossedModel(Model):
         about the coefficients.
         """
         layout, entries = self._layout, np.bincount(self.levels[self.pairs[:, 0]])
-        if conflict or len(self.y) > _SMALL[0] or len(layout.dense) > _SMALL[1]:
-            return self.restarts and conflict
+        if conflict:
+            return self.restarts
+        if len(self.y) > _FEW_ROWS or len(layout.dense) > _FEW_DENSE_EFFECTS:
+            return False
         weak = (layout.counts < _FEW_GROUPS * entries).any()
         weak |= self._roots.snap(point.position[-len(self.pairs) :])[1]
-        regular = not np.ptp(self.z, axis=0).any() and not any(np.ptp(np.bincount(own)) for own in self.codes)
-        return self.restarts and bool(weak and not regular)
+        has_slopes = np.ptp(self.z, axis=0).any()
+        unequal = self.weights is not None or any(np.ptp(np.bincount(own)) for own in self.codes)
+        return self.restarts and bool(weak and (has_slopes or unequal))
 
     def _whiten(self, precision: Precision, columns: Floats) -> tuple[Floats, Integers]:
         """Return rows (rows + effects, c) whose products in each cluster are those of `columns` in inv(V).
@@ -212,4 +250,8 @@ class CrossedModel(Model):
 
     def _working(self, precision: Precision, x: Floats, terms: Floats) -> Working:
         """Return the working model of the design `x` (r, rows), whose coefficients `terms` maps."""
-        return Working.of(*self._whiten(precision, x), terms=terms)
+        design, starts = self._whiten(precision, x)
+        if self.weights is None:
+            return Working.of(design, starts, terms=terms)
+        weights = self.weights[0][run_codes(starts)]  # those inside a cluster stay in as precisions
+        return Working.of(design / np.sqrt(weights)[:, None], starts, weights, terms)

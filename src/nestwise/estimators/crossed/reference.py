@@ -21,6 +21,8 @@ H           (m, m)            U'WU + I, the precision of u given y
 
 The fast code never forms V. With W = 1 / sigma2, log det V = log det H + n log sigma2, and
 inv(V) = W - W U inv(H) U' W, so that both likelihoods need only a Cholesky factor of H.
+
+Nested groupings may have sampling weights. Their pseudo-likelihood is `nested_pseudo`, at the end.
 """
 
 from collections.abc import Sequence
@@ -29,6 +31,7 @@ import numpy as np
 from scipy import linalg
 
 from nestwise.estimators.families import Family
+from nestwise.estimators.linear.reference import power_constant
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.symmetric import covariance_root
 
@@ -75,3 +78,34 @@ def laplace(y: Floats, fixed: Floats, U: Floats, family: Family, own: Floats) ->
             break
         u = u + step / max(1.0, np.abs(U @ step).max())
     return family.log_density(y, eta, own).sum() - u @ u / 2 - np.linalg.slogdet(H)[1] / 2
+
+
+def nested_pseudo(
+    y: Floats,
+    X: Floats,
+    stages: Sequence[tuple[Integers, Floats, Floats]],
+    w: Floats,
+    beta: Floats,
+    sigma2: float,
+) -> Floats:
+    """Return each top-level cluster's log pseudo-likelihood in a linear model of any depth.
+
+    `stages` has, for each level from the innermost out: each row's group, its loadings z Lambda, and the
+    weight of its group inside the group above. `w` are the rows' weights inside their groups.
+    """
+    r = y - X @ beta
+    # A normal density of covariance V to the power w is a constant times one of covariance V / w.
+    V, constant = np.diag(sigma2 / w), power_constant(np.array([[sigma2]]), w)
+    for groups, L, weights in stages:
+        for own in (np.flatnonzero(groups == group) for group in np.unique(groups)):
+            # Integrate over the group's effects, and raise its density to the power of its weight.
+            V_g, w_g = V[np.ix_(own, own)] + L[own] @ L[own].T, weights[own[0]]
+            V[np.ix_(own, own)] = V_g / w_g
+            constant[own] *= w_g
+            constant[own[0]] += power_constant(V_g, w_g)
+    clusters, llf = stages[-1][0], []
+    for own in (np.flatnonzero(clusters == cluster) for cluster in np.unique(clusters)):
+        V_k = V[np.ix_(own, own)]
+        density = -(np.linalg.slogdet(2 * np.pi * V_k)[1] + r[own] @ np.linalg.solve(V_k, r[own])) / 2
+        llf.append(constant[own].sum() + density)
+    return np.array(llf)
