@@ -1,8 +1,13 @@
 """The errors and warnings that users meet."""
 
+import sys
+import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
+
+_PACKAGE = str(Path(__file__).parent)
 
 
 class DataError(ValueError):
@@ -11,6 +16,10 @@ class DataError(ValueError):
 
 class UsageError(DataError):
     """A slip in the call, such as a misspelt column or option, that no other sample would cure."""
+
+
+class NotApplicable(UsageError, AttributeError):
+    """This kind of fit has no such result, and the message says why. ``hasattr`` gives False for it."""
 
 
 class FitError(RuntimeError):
@@ -27,6 +36,15 @@ class NestwiseWarning(UserWarning):
 
 class BoundaryWarning(NestwiseWarning):
     """The maximum lies on the boundary: a variance at zero, or a correlation at 1 or -1."""
+
+
+def caution(note: str, kind: type[NestwiseWarning] = NestwiseWarning) -> tuple[str, ...]:
+    """Warn, at the user's own line, and return the `note` for the result."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(note, kind, stacklevel=level)
+    return (note,)
 
 
 def suggestion(name: object, known: Collection[Any]) -> str:

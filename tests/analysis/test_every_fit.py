@@ -49,7 +49,7 @@ FITS = {
     "edv": (lambda t: nw.edv(f"y ~ {t}", DATA.assign(se=DATA["w"] / 3)), {"compare", "caterpillar"}),
     "nested edv": (
         lambda t: nw.edv(f"y ~ {t} + (1 | school)", DATA.assign(se=DATA["w"] / 3)),
-        {"compare", "caterpillar"},
+        {"compare"},
     ),
     "contextual slopes": (lambda t: contextual(f"{t} + (1 + x | school)", "manifest", **MODEL), ()),
     "combined": (
@@ -80,7 +80,7 @@ def test_it_works_or_is_refused(name):
         assert_allclose(predicted["estimate"], fit.predict(data, effects=False))
         assert predicted.eval("lower < estimate < upper").all()
     assert fit.r2.iloc[2:].sum() == pytest.approx(1) and 0 < fit.r2["marginal"] <= fit.r2["conditional"] < 1
-    if hasattr(fit, "icc"):
+    if hasattr(fit, "varcomp"):
         found = fit.variance_intervals()
         assert list(found.index[: len(fit.varcomp)]) == list(fit.varcomp.index)
         assert_allclose(found["estimate"].filter(like="icc("), fit.icc)

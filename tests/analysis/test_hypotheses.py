@@ -51,7 +51,7 @@ def test_spellings_of_one_hypothesis_agree(full):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("z:x = 0", "'z:x' is not a coefficient"),
+        ("z:w = 0", "'z:w' is not a coefficient"),
         ("`kind[b]`", r"Did you mean 'kind\[T.b\]'"),
         ("x * z", "Cannot read 'x \\* z'"),
         ("x +", "Cannot read"),

@@ -82,6 +82,7 @@ def test_rates_proportions_and_uneven_scores_match_direct_integration(name, form
     data = nw.datasets.load(name)
     fit = nw.glmm(formula, data, **options)
     names, u = pd.Index(fit.estimate.names), np.linspace(-10, 10, 101)
+    trials = data["size"] if name == "cbpp" else np.ones(len(data), int)
 
     def direct(values, at):
         v = pd.Series(values, names)
@@ -90,7 +91,7 @@ def test_rates_proportions_and_uneven_scores_match_direct_integration(name, form
             mean = 1 + sum((2 * c + 1) * special.ndtr(eta - v[f"cut{c}"]) for c in range(1, 6))
         else:
             mean = special.expit(eta) if name == "cbpp" else data["expected"].to_numpy() * np.exp(eta)
-        return integrate.trapezoid(mean.mean(axis=1) * stats.norm.pdf(u), x=u)
+        return integrate.trapezoid(np.average(mean, axis=1, weights=trials) * stats.norm.pdf(u), x=u)
 
     seen, values = data[x].to_numpy(), fit.estimate.values
     for found, of in [
@@ -106,7 +107,9 @@ def test_rates_proportions_and_uneven_scores_match_direct_integration(name, form
         residual = np.log(1 + 1 / data["deaths"].mean() + fit.dispersion["estimate"])
     else:
         residual = np.pi**2 / 3 if name == "cbpp" else 1.0
-    parts = np.cumsum([(fit.params[x] * data[x]).var(), fit.varcomp["estimate"].sum(), residual])
+    parts = np.cumsum(
+        [(fit.params[x] * data[x]).repeat(trials).var(), fit.varcomp["estimate"].sum(), residual]
+    )
     assert_allclose(fit.r2[["marginal", "conditional"]], parts[:2] / parts[2], rtol=1e-6)
 
 
@@ -145,7 +148,6 @@ def test_a_slip_is_named(pupils, full):
         (lambda: full.margins(at={"x": [np.nan]}), "none missing"),
         (lambda: full.slopes("x", at=[1, 2]), "maps predictors"),
         (lambda: nw.pooled("y ~ I(x > 2)", pupils).slopes("x"), "jumps"),
-        (lambda: nw.pooled("y ~ x", pupils, absorb="school").predict_interval(), r"C\(school\)"),
     ]:
         with pytest.raises(nw.DataError, match=message):
             call()

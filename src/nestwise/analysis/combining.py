@@ -1,23 +1,31 @@
 """One fit from those of several imputations or plausible values."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from nestwise.analysis.imputations import mean_of
+from nestwise.analysis.protocol import Fitted
 from nestwise.errors import DataError, UsageError, listing
 from nestwise.estimators.combined import CombinedModel
-from nestwise.inference.boundary import standard_errors
 from nestwise.inference.rubin import Rubin
 
-if TYPE_CHECKING:
-    from nestwise.models.results import Fit
+AnyFit = TypeVar("AnyFit", bound=Fitted)
 
-AnyFit = TypeVar("AnyFit", bound="Fit")
-Method = TypeVar("Method", bound=Callable[..., Any])
+_MUST_AGREE: dict[str, Callable[[Fitted], Any]] = {
+    "model": lambda fit: fit.title,
+    "likelihood": lambda fit: fit.estimate.kind,
+    "link": lambda fit: fit.link,
+    "event": lambda fit: fit.event,
+    "order of terms": lambda fit: fit.estimate.names,
+    "cov_type": lambda fit: fit.options.get("cov_type"),
+    "number of rows": lambda fit: len(fit.design.rows),
+    "number of groups": lambda fit: [len(level) for level in fit.design.levels],
+}
 
 
 def combine(fits: Iterable[AnyFit]) -> AnyFit:
@@ -43,52 +51,33 @@ def combine(fits: Iterable[AnyFit]) -> AnyFit:
     (5, [13.0, 2.0])
     """
     each = tuple(fits.values() if isinstance(fits, Mapping) else fits) if np.iterable(fits) else ()
-    if len(each) < 2 or not all(hasattr(fit, "estimate") for fit in each):
+    if len(each) < 2 or not all(isinstance(fit, Fitted) for fit in each):
         raise UsageError("nw.combine needs a list of two or more fits, one for each imputation.")
-    first, m = each[0], len(each)
+    first = each[0]
     for number, fit in enumerate(each, 1):
         _check_alike(first, fit, number)
     rubin = Rubin(np.array([fit.estimate.values for fit in each]), tuple(fit.uncertainty for fit in each))
-    values, total, terms = rubin.values.mean(axis=0), rubin.uncertainty(), first.params.index
+    total = rubin.uncertainty()
     estimate = replace(
         first.estimate,
-        model=CombinedModel(names=first.estimate.names, each=tuple(fit.estimate for fit in each)),
+        model=CombinedModel(parameters=first.estimate.parameters, each=tuple(fit.estimate for fit in each)),
         status=max(fit.estimate.status for fit in each),
         llf=np.nan,
-        values=values,
+        values=rubin.values.mean(axis=0),
         cov=total.cov,
         df=rubin,
     )
-    changes = {f.name: _pool([getattr(fit, f.name) for fit in each]) for f in fields(first) if f.init}
+    pooled = {field.name: _pool([vars(fit)[field.name] for fit in each]) for field in fields(first)}
     outcomes = ", ".join(dict.fromkeys(fit.design.formula.outcome for fit in each))
-    changes |= {
-        "title": f"{first.title}, combined over {m} imputations",
+    pooled |= {
+        "title": f"{first.title}, combined over {len(each)} imputations",
         "formula": first.formula.replace(first.design.formula.outcome, outcomes, 1),
-        "cov": total.cov[: len(terms), : len(terms)],
-        "df": pd.Series(rubin(np.eye(len(terms))), terms),
         "estimate": estimate,
         "uncertainty": total,
         "notes": _notes(each),
         "imputations": each,
     }
-    if "llf" in changes:
-        changes["llf"] = np.nan
-    if "varcomp" in changes:
-        errors = pd.Series(standard_errors(values, total.cov, len(terms)), list(estimate.names))
-        changes["varcomp"] = changes["varcomp"].assign(se=errors.iloc[len(terms) :])
-    return replace(first, **changes)
-
-
-def averaged(method: Method) -> Method:
-    """Make a method of a fit return, for a combined fit, the mean over its imputations."""
-
-    @wraps(method)
-    def over_imputations(fit: "Fit", *args: Any, **kwargs: Any) -> Any:
-        if not fit.imputations:
-            return method(fit, *args, **kwargs)
-        return sum(method(own, *args, **kwargs) for own in fit.imputations) / len(fit.imputations)
-
-    return cast(Method, over_imputations)
+    return replace(first, **pooled)
 
 
 def _pool(values: list[Any]) -> Any:
@@ -97,11 +86,11 @@ def _pool(values: list[Any]) -> Any:
     if isinstance(first, bool):
         return any(values)
     if isinstance(first, float | pd.Series | pd.DataFrame) and np.asarray(first).dtype.kind == "f":
-        return sum(values) / len(values)
+        return mean_of(values)
     return first
 
 
-def _check_alike(first: "Fit", fit: "Fit", number: int) -> None:
+def _check_alike(first: Fitted, fit: Fitted, number: int) -> None:
     if fit.imputations:
         raise DataError(f"Fit {number} is combined already. Combine all the single fits at once.")
     if odd := sorted(set(first.estimate.names) ^ set(fit.estimate.names)):
@@ -109,27 +98,23 @@ def _check_alike(first: "Fit", fit: "Fit", number: int) -> None:
             f"Fits with different terms cannot be combined: only one of the fits 1 and {number} has "
             f"{listing(odd)}."
         )
-    facts: dict[str, Callable[[Fit], Any]] = {
-        "model": lambda f: f.title,
-        "likelihood": lambda f: f.estimate.kind,
-        "link": lambda f: f._link,
-        "event": lambda f: getattr(f, "event", None),
-        "order of terms": lambda f: f.estimate.names,
-        "cov_type": lambda f: f.options.get("cov_type"),
-        "number of rows": lambda f: f.nobs,
-        "number of groups": lambda f: [len(level) for level in f.design.levels],
-    }
-    for what, fact in facts.items():
+    reason = "Rubin's rules need one model, fitted to completed versions of the same rows."
+    for what, fact in _MUST_AGREE.items():
         if fact(first) != fact(fit):
             raise DataError(
-                f"The fits 1 and {number} differ in their {what}: {fact(first)!r} and {fact(fit)!r}. Rubin's "
-                "rules need one model, fitted to completed versions of the same rows."
+                f"The fits 1 and {number} differ in their {what}: {fact(first)!r} and {fact(fit)!r}. {reason}"
+            )
+    for ours, theirs in zip(first.strata, fit.strata, strict=True):
+        if odd := list(ours.labels.symmetric_difference(theirs.labels)):
+            raise DataError(
+                f"Only one of the fits 1 and {number} has the groups {listing(odd, 4)} of {ours.name!r}. "
+                f"{reason}"
             )
 
 
-def _notes(each: tuple["Fit", ...]) -> tuple[str, ...]:
-    counts = pd.Series([note for fit in each for note in fit.notes], dtype=object).value_counts(sort=False)
+def _notes(each: tuple[Fitted, ...]) -> tuple[str, ...]:
+    counts = Counter(note for fit in each for note in fit.notes)
     notes = [note if n >= len(each) else f"In {n} of {len(each)} fits: {note}" for note, n in counts.items()]
     if all(np.array_equal(fit.params, each[0].params, equal_nan=True) for fit in each):
         notes.append("The fits are all the same, so the errors hold no uncertainty from imputation.")
-    return tuple(map(str, notes))
+    return tuple(notes)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -10,24 +10,24 @@ from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 from scipy import linalg, special
 
+from nestwise.analysis.protocol import Fitted
 from nestwise.design.products import term_factors
 from nestwise.errors import UsageError, listing, suggestion
+from nestwise.estimators.parameters import positions, product_label
 from nestwise.inference.coefficients import inference
 from nestwise.inference.joint import reference, wald
 from nestwise.inference.rubin import Rubin
 from nestwise.numerics.arrays import Floats
 
-if TYPE_CHECKING:
-    from nestwise.models.results import Fit
-
 _COLUMNS = ["statistic", "df", "df_resid", "p_value"]
 
 
-def contrast(fit: "Fit", texts: str | Sequence[str], alpha: float = 0.05) -> pd.DataFrame:
+def contrast(fit: Fitted, texts: str | Sequence[str], alpha: float = 0.05) -> pd.DataFrame:
     """Estimate linear combinations of the coefficients, in the columns of `tidy`.
 
     The errors and degrees of freedom are of the fit's own `cov_type`. Write coefficients as in `params`,
-    with or without backticks. ``"a = b"`` estimates ``a - b``.
+    with or without backticks. ``"a = b"`` estimates ``a - b``,
+    and ``"a = b = c"`` both ``a - c`` and ``b - c``.
 
     Examples
     --------
@@ -41,7 +41,7 @@ def contrast(fit: "Fit", texts: str | Sequence[str], alpha: float = 0.05) -> pd.
     return inference(estimates, np.sqrt(fit.uncertainty.variances(matrix)), fit.uncertainty.df(matrix), alpha)
 
 
-def test(fit: "Fit", texts: str | Sequence[str]) -> pd.Series:
+def test(fit: Fitted, texts: str | Sequence[str]) -> pd.Series:
     """Test several equations at once: ``statistic`` (F), ``df``, ``df_resid`` and ``p_value``.
 
     The equations are written as in `contrast`, and a term of the formula, such as a categorical predictor,
@@ -64,7 +64,7 @@ def test(fit: "Fit", texts: str | Sequence[str]) -> pd.Series:
     return pd.Series(_joint(fit, matrix[kept], targets[kept]), _COLUMNS)
 
 
-def test_terms(fit: "Fit") -> pd.DataFrame:
+def test_terms(fit: Fitted) -> pd.DataFrame:
     """Test, for each term of the formula, that all its coefficients are zero, in the columns of `test`.
 
     A term that is also in an interaction is tested where the other predictor is zero, or at its base.
@@ -74,19 +74,20 @@ def test_terms(fit: "Fit") -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), _COLUMNS, dtype=float)
 
 
-def term_columns(fit: "Fit") -> dict[str, list[int]]:
+def term_columns(fit: Fitted) -> dict[str, list[int]]:
     """Return the positions of each term's coefficients, but for the intercept."""
     terms = [term for term in term_factors(fit.design.formula.fixed) if term]
-    found: dict[str, list[int]] = {":".join(term): [] for term in terms}
-    left = dict(enumerate(fit.params.index))
-    for term in sorted(terms, key=len, reverse=True):
-        pattern = re.compile(":".join(rf"{re.escape(factor)}(\[.*\])?" for factor in term), re.DOTALL)
-        found[":".join(term)] = own = [j for j, name in left.items() if pattern.fullmatch(name)]
-        left = {j: name for j, name in left.items() if j not in own}
-    return {term: own for term, own in found.items() if own}
+    found: dict[tuple[str, ...], list[int]] = {term: [] for term in terms}
+    for j in positions(fit.estimate.parameters, "coefficient"):
+        factors = {variable.name for variable in fit.estimate.parameters[j].variables[0]}
+        # An interaction without its main effects has columns that stand in for them.
+        owners = [term for term in terms if factors and factors <= set(term)]
+        if owners:
+            found[min(owners, key=len)].append(j)
+    return {":".join(term): own for term, own in found.items() if own}
 
 
-def _joint(fit: "Fit", matrix: Floats, targets: Floats | float) -> tuple[float, ...]:
+def _joint(fit: Fitted, matrix: Floats, targets: Floats | float) -> tuple[float, ...]:
     gaps, q, uncertainty = _apply(fit, matrix) - targets, len(matrix), fit.uncertainty
     if q > 1 and isinstance(uncertainty.df, Rubin):
         statistic, df = uncertainty.df.test(matrix, gaps)
@@ -103,43 +104,70 @@ def _joint(fit: "Fit", matrix: Floats, targets: Floats | float) -> tuple[float, 
     )
 
 
-def _apply(fit: "Fit", matrix: Floats) -> Floats:
+def _apply(fit: Fitted, matrix: Floats) -> Floats:
     """Multiply the coefficients. One that is undefined spoils only the contrasts that need it."""
     coef = fit.params.to_numpy()
     return np.where(matrix[:, np.isnan(coef)].any(axis=1), np.nan, matrix @ np.nan_to_num(coef))
 
 
 def _read(
-    fit: "Fit", texts: str | Sequence[str], terms: dict[str, list[int]] | None = None
+    fit: Fitted, texts: str | Sequence[str], terms: dict[str, list[int]] | None = None
 ) -> tuple[list[str], Floats, Floats]:
     """Return the label, the row of multipliers and the right-hand side of each equation."""
     listed = [texts] if isinstance(texts, str) or not np.iterable(texts) else list(texts)
     if not listed or not all(isinstance(text, str) and text.strip() for text in listed):
         raise UsageError(f"Write a contrast as text, such as '{fit.params.index[-1]} = 0'; got {texts!r}.")
     names = list(dict.fromkeys([*fit.params.index, *(terms or ())]))
-    known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    numbers = _other_spellings(fit, names) | {name: j for j, name in enumerate(names)}
+    known = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True)))
     pattern = re.compile(rf"`({known})`|(?<![\w.:`])({known})(?![\w.:\[(`])")
     p, labels, rows = len(fit.params), [], []
     for text in listed:
-        hidden = pattern.sub(lambda match: f"`\0{names.index(match[1] or match[2])}`", text)
-        for part in filter(str.strip, re.split(r",(?![^\[]*\])", hidden)):
-            label = re.sub(r"`\0(\d+)`", lambda match: names[int(match[1])], part).strip()
-            if terms and (term := re.sub(r"\s*=+\s*0$", "", label)) in terms and term not in fit.params:
+        # A name may hold commas, signs and brackets, so its number stands in for it while the text is cut up.
+        hidden = pattern.sub(lambda match: f"`\0{numbers[match[1] or match[2]]}`", text)
+        equations = _split_equations(hidden)
+        for equation in equations:
+            label = re.sub(r"`\0(\d+)`", lambda match: names[int(match[1])], equation).strip()
+            term = re.sub(r"\s*=+\s*0$", "", label)
+            if terms and term in terms and term not in fit.params:
                 rows += list(np.eye(p + 1)[terms[term]])
             else:
-                rows.append(_equation(part, label, names[:p]))
-            labels.append(label if "," in hidden else text)
+                rows.append(_equation(equation, label, names[:p]))
+            labels.append(label if len(equations) > 1 else text)
     table = np.array(rows)
     return labels, table[:, :-1], table[:, -1]
+
+
+def _other_spellings(fit: Fitted, names: list[str]) -> dict[str, int]:
+    """Return the place among `names` of each interaction, under every order of up to four factors."""
+    spellings: dict[str, int] = {}
+    for term in term_factors(fit.design.formula.fixed):
+        if 1 < len(term) <= 4 and ":".join(term) in names:
+            spellings |= dict.fromkeys(map(":".join, permutations(term)), names.index(":".join(term)))
+    for j in positions(fit.estimate.parameters, "coefficient"):
+        product = fit.estimate.parameters[j].variables[0]
+        if 1 < len(product) <= 4:
+            spellings |= dict.fromkeys(map(product_label, permutations(product)), j)
+    return spellings
+
+
+def _split_equations(hidden: str) -> list[str]:
+    """Cut a text at its commas, and a chain such as ``a = b = 0`` into ``a = 0`` and ``b = 0``."""
+    equations: list[str] = []
+    for part in filter(str.strip, re.split(r",(?![^\[]*\])", hidden)):
+        *sides, last = (side.strip() for side in re.split(r"==?", part))
+        equations += [f"{side} = {last}" for side in sides] if len(sides) > 1 else [part]
+    return equations or [hidden]
 
 
 def _equation(hidden: str, label: str, names: list[str]) -> Floats:
     """Read one equation, in which the coefficient j is written as a quoted NUL and j."""
     rest = re.sub(r"`\0\d+`|(?<![\w.])[\d.]+(e[-+]?\d+)?(?![\w.])", " ", hidden)
-    for quoted, bare in re.findall(r"`([^`]*)`|([^\s=+*/()-]+)", rest):
+    if word := re.search(r"`([^`]*)`|([^\s=+*/()-]+)", rest):
+        unknown = word[1] or word[2]
         raise UsageError(
-            f"{quoted or bare!r} is not a coefficient of this fit, which has {listing(names, 12)}."
-            f"{suggestion(quoted or bare, names)}"
+            f"{unknown!r} is not a coefficient of this fit, which has {listing(names, 12)}."
+            f"{suggestion(unknown, names)}"
         )
     plain = re.sub(r"[\d.]+e[-+]?\d+", lambda match: np.format_float_positional(float(match[0])), hidden)
     try:

@@ -1,36 +1,35 @@
 """Intervals for predictions."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from nestwise.analysis.margins import refuse_absorbed
-from nestwise.analysis.strata import effects_variance
+from nestwise.analysis.imputations import Estimated, by_rubin, matching_rows
+from nestwise.analysis.protocol import Fitted
 from nestwise.design.columns import complete_values
 from nestwise.errors import UsageError, choose
+from nestwise.estimators.parameters import positions
 from nestwise.inference.coefficients import check_alpha
 from nestwise.numerics.arrays import Floats
 
-if TYPE_CHECKING:
-    from nestwise.models.results import Fit
-
 _EXACT, _SAMPLED = 1000, 200  # distinct rows whose cluster-based degrees of freedom are worked out
+_STEP = 1e-5  # of the numerical derivatives, on the link's scale
 
 
 def predict_interval(
-    fit: "Fit", data: pd.DataFrame | None = None, alpha: float = 0.05, kind: str = "mean"
+    fit: Fitted, data: pd.DataFrame | None = None, alpha: float = 0.05, kind: str = "mean"
 ) -> pd.DataFrame:
     """Return ``predict(data, effects=False)`` as ``estimate``, with ``se``, ``lower`` and ``upper``.
 
-    With a link, the interval is formed on the link's scale. The variances are taken as known.
+    With a link, the interval is formed on the link's scale. The variances are taken as known. Absorbed
+    constants are fixed effects, so a row gets that of its group.
 
     Parameters
     ----------
     kind : {"mean", "group", "row"}
         What the interval is to hold: the expected outcome in a group whose effects are zero, that in a new
-        group, or, in a linear model, the outcome of a new row of a new group.
+        group, or, in a linear model, the outcome of a new row of a new group. In step two, that is the true
+        coefficient of a new unit.
 
     Examples
     --------
@@ -41,45 +40,69 @@ def predict_interval(
     """
     check_alpha(alpha)
     choose("kind", kind, ("mean", "group", "row"))
-    refuse_absorbed(fit, "Intervals for predictions")
-    if kind == "group" and not fit._strata():
+    if kind == "group" and not fit.strata:
         raise UsageError("This fit has no random effects, so it says nothing of new groups. Use kind='mean'.")
-    if kind == "row" and (fit._link != "identity" or not hasattr(fit, "llf")):
-        raise UsageError("Only a linear model of single rows has an interval for a new row. Use kind='mean'.")
-    coded = fit.code(data)
+    if kind == "row" and fit.link != "identity":
+        raise UsageError("Only a linear model has an interval for a new row. Use kind='mean'.")
+    if kind == "row" and np.isnan(fit.row_variance(fit.estimate.values)):
+        raise UsageError("This fit does not estimate the variance of a new row. Use kind='mean'.")
+    each = [own.with_constants() for own in fit.single_fits]
     if data is None:
-        frame, at = fit.design.frame.iloc[np.argsort(fit.design.rows)], np.arange(len(coded))
+        index = fit.design.index[np.sort(fit.design.rows)]
+        frames = [own.design.frame for own in each]
+        orders = [np.argsort(own.design.rows)[at] for own, at in zip(each, matching_rows(fit), strict=True)]
+        columns = [own.fitted_columns()[order] for own, order in zip(each, orders, strict=True)]
+        frames = [frame.iloc[order] for frame, order in zip(frames, orders, strict=True)]
+        places = np.arange(len(index))
     else:
-        frame = complete_values(data, [*fit._reads(effects=False), *fit._predictors() * (kind != "mean")])
-        at = frame.index.to_numpy()
-    x = coded.to_numpy(copy=True)[at]
-    linear = x @ np.nan_to_num(fit.params.to_numpy()) + fit._offset(frame)
-    slope = (fit._mean(linear + 1e-5) - fit._mean(linear - 1e-5)) / 2e-5 if fit._link != "identity" else 1.0
-    for j in np.flatnonzero(fit._cuts).tolist():  # what a cut point does, as a change of the linear predictor
-        x[:, j] = (
-            (fit._with_value(j, 1e-5)._mean(linear) - fit._mean(linear)) / 1e-5 / np.maximum(slope, 1e-300)
-        )
-    variance = fit.uncertainty.variances(x) + (0.0 if kind == "mean" else effects_variance(fit, frame))
-    se = np.sqrt(variance + (fit._residual(fit.estimate.values) if kind == "row" else 0.0))
-    df = _df(fit, x) if kind != "group" else np.minimum(_df(fit, x), _groups(fit) - 2).clip(1)
-    margin = special.stdtrit(df, 1 - alpha / 2) * se
-    lower, estimate, upper = (fit._mean(linear + sign * margin if sign else linear) for sign in (-1, 0, 1))
-    table = pd.DataFrame({"estimate": estimate, "se": se * slope, "lower": lower, "upper": upper}, at)
-    return table.reindex(range(len(coded))).set_axis(coded.index)
+        needed = each[0].columns_read(effects=False) + ([] if kind == "mean" else fit.predictors())
+        frame = complete_values(data, needed)
+        index, places, frames = data.index, frame.index.to_numpy(), [frame] * len(each)
+        columns = [own.new_columns(frame) for own in each]
+
+    found = [_predicted(*own, kind) for own in zip(each, frames, columns, strict=True)]
+    on_link, on_outcome = (by_rubin(scale) for scale in zip(*found, strict=True))
+    margin = special.stdtrit(on_link.df, 1 - alpha / 2) * np.sqrt(on_link.variance)
+    table = {
+        "estimate": on_outcome.estimate,
+        "se": np.sqrt(on_outcome.variance),
+        "lower": fit.inverse_link(on_link.estimate - margin),
+        "upper": fit.inverse_link(on_link.estimate + margin),
+    }
+    return pd.DataFrame(table, places).reindex(range(len(index))).set_axis(index)
 
 
-def _groups(fit: "Fit") -> int:
-    return min(int(stratum.codes.max()) + 1 for stratum in fit._strata())
+def _predicted(fit: Fitted, frame: pd.DataFrame, columns: Floats, kind: str) -> tuple[Estimated, Estimated]:
+    """Return one fit's predictions for the rows `frame`, on the link's scale and on the outcome's."""
+    values = fit.estimate.values
+    linear = columns @ np.nan_to_num(fit.params.to_numpy()) + fit.offset(frame)
+    mean, gradients, slope = fit.inverse_link(linear), columns.copy(), np.ones(len(linear))
+    if fit.link != "identity":
+        slope = (fit.inverse_link(linear + _STEP) - fit.inverse_link(linear - _STEP)) / (2 * _STEP)
+    for cut in positions(fit.estimate.parameters, "cut point"):
+        # What a cut point does, as a change of the linear predictor.
+        moved = fit.inverse_link(linear, values + _STEP * np.eye(len(values))[cut])
+        gradients[:, cut] = (moved - mean) / _STEP / np.maximum(slope, 1e-300)
+
+    variance, df, known = fit.uncertainty.variances(gradients), np.full(len(mean), np.nan), np.isfinite(mean)
+    df[known] = _df(fit, gradients[known])
+    if kind != "mean":
+        variance += fit.effects_variance(frame)
+    if kind == "row":
+        variance += fit.row_variance(values)
+    if kind == "group":  # the groups' variance is estimated from the groups alone
+        fewest = min(len(stratum.labels) for stratum in fit.strata)
+        df = np.minimum(df, fewest - 2).clip(1)
+    return Estimated(linear, variance, df), Estimated(mean, variance * slope**2, df)
 
 
-def _df(fit: "Fit", x: Floats) -> Floats:
+def _df(fit: Fitted, x: Floats) -> Floats:
     """Cluster-based degrees of freedom cost a pass over the data each: many rows share the least of some."""
-    if fit.cov_type not in ("cr2", "hc2", "jackknife") or not len(x):
+    if fit.uncertainty.method not in ("cr2", "hc2", "jackknife") or not len(x):
         return fit.uncertainty.df(x)
     distinct, back = np.unique(x, axis=0, return_inverse=True)
     if len(distinct) <= _EXACT:
         return fit.uncertainty.df(distinct)[back.ravel()]
     ranked = distinct[np.argsort(fit.uncertainty.variances(distinct))]
-    return np.full(
-        len(x), np.nanmin(fit.uncertainty.df(ranked[np.linspace(0, len(ranked) - 1, _SAMPLED, dtype=int)]))
-    )
+    sampled = ranked[np.linspace(0, len(ranked) - 1, _SAMPLED, dtype=int)]
+    return np.full(len(x), np.nanmin(fit.uncertainty.df(sampled)))

@@ -1,15 +1,12 @@
 """A fit's random effects, level by level, in the one form that every model can give."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from nestwise.estimators.parameters import Parameters, covariance_places, product_label
 from nestwise.numerics.arrays import Floats, Integers
-
-if TYPE_CHECKING:
-    from nestwise.models.results import Fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,32 +15,48 @@ class Stratum:
 
     Attributes
     ----------
+    effects, labels
+        The names of the effects, and of the groups.
     codes, z : (rows,) and (rows, q)
         Each row's group, and the effects' columns.
-    at : (q, q)
+    places : (q, q)
         Where each variance and covariance stands among the fit's parameters; -1 if it is fixed at zero.
     """
 
     name: str
     effects: tuple[str, ...]
+    labels: pd.Index
     codes: Integers
     z: Floats
-    at: Integers
+    places: Integers
+
+    @classmethod
+    def of(cls, parameters: Parameters, name: str, labels: pd.Index, codes: Integers, z: Floats) -> "Stratum":
+        """Find the effects of the grouping `name` in the table of `parameters`."""
+        variances = [
+            j
+            for j, parameter in enumerate(parameters)
+            if parameter.role == "variance" and parameter.level == name and not parameter.of_predictors
+        ]
+        effects = tuple(product_label(parameters[j].variables[0]) for j in variances)
+        return cls(name, effects, labels, codes, z, covariance_places(parameters, variances))
 
     def cov(self, values: Floats) -> Floats:
         """Return the effects' covariance (q, q), from all parameters."""
-        return np.where(self.at >= 0, values[self.at], 0.0)
+        return np.where(self.places >= 0, values[self.places], 0.0)
+
+    def gradient(self, by_entry: Floats, size: int) -> Floats:
+        """Turn derivatives by each entry (q, q) of `cov` into those by all `size` parameters."""
+        free = self.places >= 0
+        return np.bincount(self.places[free], by_entry[free], size).astype(float)
+
+    def holds(self, other: "Stratum") -> bool:
+        """Tell whether each group of `other` lies inside one of this grouping's."""
+        return is_nested(other.codes, self.codes)
 
 
-def row_weights(fit: "Fit") -> Floats:
-    """Return each sorted row's share of the population: its overall sampling weight over their sum."""
-    design = fit.design
-    weights = design.weights if design.level_weights is None else design.level_weights.overall
-    return np.full(len(design.rows), 1 / len(design.rows)) if weights is None else weights / weights.sum()
-
-
-def effects_variance(fit: "Fit", frame: pd.DataFrame | None = None) -> Floats | float:
-    """Return the variance that the random effects give each fitted row, or each row of `frame`."""
-    columns = fit._effect_columns(frame)
-    covs = [stratum.cov(fit.estimate.values) for stratum in fit._strata()]
-    return sum((z @ cov * z).sum(axis=1).clip(0) for z, cov in zip(columns, covs, strict=True))
+def is_nested(inner: Integers, outer: Integers) -> bool:
+    """Tell whether the rows of each `inner` group share their `outer` one. Both are codes from 0."""
+    parents = np.zeros(inner.max() + 1, dtype=outer.dtype)
+    parents[inner] = outer
+    return bool((parents[inner] == outer).all())

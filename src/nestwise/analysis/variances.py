@@ -1,50 +1,52 @@
 """Intervals for variances, ICCs and correlations."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 from scipy.sparse.csgraph import connected_components
 
-from nestwise.analysis.strata import row_weights
+from nestwise.analysis.imputations import Estimated, by_rubin
+from nestwise.analysis.protocol import Fitted
+from nestwise.analysis.shares import share_function, shared_levels
 from nestwise.design.columns import names_of
-from nestwise.errors import NestwiseWarning, UsageError, choose, listing
+from nestwise.errors import UsageError, caution, choose, listing
+from nestwise.estimators.parameters import covariance_places, positions
 from nestwise.inference.coefficients import check_alpha
 from nestwise.inference.profile import Function, Region
 from nestwise.numerics.arrays import Floats, Integers
 
-if TYPE_CHECKING:
-    from nestwise.models.results import MultilevelFit
 
-_POSITIVE, _ANY, _SHARE, _CORRELATION = (0.0, np.inf), (-np.inf, np.inf), (0.0, 1.0), (-1.0, 1.0)
-_SCALES: dict[tuple[float, float], tuple[Callable, Callable]] = {  # on which Wald's interval is formed
-    _POSITIVE: (np.log, np.exp),
-    _ANY: (np.positive, np.positive),
-    _SHARE: (special.logit, special.expit),
-    _CORRELATION: (np.arctanh, np.tanh),
-}
+class _Scale(NamedTuple):
+    """A quantity's range, and the scale on which Wald's interval is formed: there, its slope, and back."""
+
+    limits: tuple[float, float]
+    forth: Callable
+    slope: Callable
+    back: Callable
+
+
+_POSITIVE = _Scale((0.0, np.inf), np.log, lambda v: 1 / v, np.exp)
+_ANY = _Scale((-np.inf, np.inf), np.positive, np.ones_like, np.positive)
+_SHARE = _Scale((0.0, 1.0), special.logit, lambda v: 1 / (v * (1 - v)), special.expit)
+_CORRELATION = _Scale((-1.0, 1.0), np.arctanh, lambda r: 1 / (1 - r**2), np.tanh)
 
 
 class _Quantity(NamedTuple):
-    """A function of the parameters, its range, and for a correlation the names of its two variances."""
+    """A function of the parameters, its scale, and for a correlation the names of its two variances."""
 
     function: Function
-    limits: tuple[float, float]
+    scale: _Scale
     variances: tuple[str, ...] = ()
 
 
 def variance_intervals(
-    fit: "MultilevelFit",
-    alpha: float = 0.05,
-    method: str | None = None,
-    only: str | Sequence[str] | None = None,
+    fit: Fitted, alpha: float = 0.05, method: str | None = None, only: str | Sequence[str] | None = None
 ) -> pd.DataFrame:
-    """Return ``estimate``, ``lower`` and ``upper`` for the rows of `varcomp`, the ICCs and the correlations.
+    """Return ``estimate``, ``lower`` and ``upper`` for the variances, the ICCs and the correlations.
 
     Parameters
     ----------
@@ -63,122 +65,134 @@ def variance_intervals(
     [0.18, 0.15, 0.22]
     """
     check_alpha(alpha)
-    has_likelihood = not fit.imputations and fit.estimate.kind != "pseudo"
-    method = method or ("profile" if has_likelihood else "wald")
+    quantities, can_profile = _quantities(fit), not fit.imputations and fit.estimate.kind != "pseudo"
+    if not quantities:
+        raise UsageError("This fit has no variance to give an interval for. Use nw.glmm for random effects.")
+    method = method or ("profile" if can_profile else "wald")
     choose("method", method, ("profile", "wald"))
-    if method == "profile" and not has_likelihood:
+    if fit.estimate.kind == "moments":
+        raise UsageError("A variance that is estimated by moments has no interval. Use method='reml'.")
+    if method == "profile" and not can_profile:
         raise UsageError("A weighted or combined fit has no likelihood to profile. Leave method out.")
-    quantities, blocks = _quantities(fit)
     wanted = list(quantities) if only is None else names_of(only)
     for name in wanted:
         choose("only", name, quantities)
     needed = {*wanted, *(variance for name in wanted for variance in quantities[name].variances)}
-    region = _region(fit, blocks, alpha) if method == "profile" else None
+    region = _region(fit, alpha) if method == "profile" else None
+    each = [_quantities(own) for own in fit.imputations] or [quantities]
     rows: dict[str, tuple[float, ...]] = {}
-    for name, (function, limits, variances) in quantities.items():
-        if name not in needed:
-            continue
+    for name in (name for name in quantities if name in needed):
+        function, scale, variances = quantities[name]
+        found = _pooled(fit, [own[name].function for own in each])
         if any(rows[variance][1] == 0 for variance in variances):
-            ends = limits  # beside a variance of zero, every correlation fits as well
+            ends = scale.limits  # beside a variance of zero, every correlation fits as well
+        elif region:
+            ends = region.interval(function, scale.limits)
         else:
-            ends = region.interval(function, limits) if region else _wald(fit, function, limits, alpha)
-        rows[name] = (_estimate(fit, function), *ends)
+            ends = _wald(found, scale, alpha)
+        rows[name] = (float(found.estimate), *ends)
     if lost := [name for name, row in rows.items() if np.isnan(row[1:]).any()]:
-        why = "the search for it failed" if region else "an estimate on the boundary has no standard error"
-        warnings.warn(f"An end is missing for {listing(lost)}: {why}.", NestwiseWarning, stacklevel=2)
+        why = "the search for it failed" if region else "it has no standard error, as on the boundary"
+        caution(f"An end is missing for {listing(lost)}: {why}.")
     return pd.DataFrame([rows[name] for name in wanted], wanted, ["estimate", "lower", "upper"])
 
 
-def _icc(fit: "MultilevelFit") -> Callable[[Floats], Floats]:
-    """Return the function from all parameters to `icc`."""
-    strata, weights = fit._strata(), row_weights(fit)
-    centres = [weights @ stratum.z for stratum in strata]
-    parts = np.zeros((len(strata), len(fit.estimate.values)))
-    for own, stratum, centre in zip(parts, strata, centres, strict=True):
-        np.add.at(own, stratum.at[stratum.at >= 0], np.outer(centre, centre)[stratum.at >= 0])
-    p = len(fit.params)
-
-    def icc(values: Floats) -> Floats:
-        variances = parts[:, p:] @ values[p:]
-        return variances / (variances.sum() + fit._residual(values))
-
-    return icc
+def quantity_names(fit: Fitted) -> list[str]:
+    """List the rows of `variance_intervals`."""
+    return list(_quantities(fit))
 
 
-def _quantities(fit: "MultilevelFit") -> tuple[dict[str, _Quantity], list[Integers]]:
-    """Return what gets an interval, and the positions (q, q) of each covariance matrix."""
-    names, p = fit.estimate.names, len(fit.params)
-    place = {name: j for j, name in enumerate(names) if j >= p}
-    variances = [name for name in place if name.startswith("var(") or name == "dispersion"]
-    at, correlations = np.diag([place[name] + 1 for name in variances]) - 1, {}
-    for (i, a), (j, b) in combinations(enumerate(variances), 2):
-        if (both := f"cov({a[4:-1].rsplit(' | ', 1)[0]}, {b[4:]}") in place and _level(a) == _level(b):
-            at[i, j] = at[j, i] = place[both]
-            function = _correlation(place[both], place[a], place[b])
-            correlations[f"cor{both[3:]}"] = _Quantity(function, _CORRELATION, (a, b))
-    shown = [name for name in place if name in fit.varcomp.index or name in variances]
-    quantities = {n: _Quantity(_entry(place[n]), _POSITIVE if n in variances else _ANY) for n in shown}
-    icc = _icc(fit)
-    quantities |= {f"icc({name})": _Quantity(_entry(j, icc), _SHARE) for j, name in enumerate(fit.icc.index)}
-    count, labels = connected_components(at >= 0)
-    return quantities | correlations, [at[np.ix_(labels == b, labels == b)] for b in range(count)]
+def wald_error(fit: Fitted, name: str) -> tuple[float, float, float]:
+    """Return the estimate of a row of `variance_intervals`, its delta-method standard error, and its df."""
+    found = _pooled(fit, [_quantities(own)[name].function for own in fit.single_fits])
+    return float(found.estimate), float(np.sqrt(found.variance)), float(found.df)
 
 
-def _estimate(fit: "MultilevelFit", function: Function) -> float:
-    return float(np.mean([function(own.estimate.values) for own in fit.imputations or (fit,)]))
+def _quantities(fit: Fitted) -> dict[str, _Quantity]:
+    """Return what gets an interval: the variances and covariances, then the ICCs, then the correlations."""
+    parameters, names = fit.estimate.parameters, fit.estimate.names
+    found = {}
+    for j in positions(parameters, "variance", "covariance", "dispersion"):
+        found[names[j]] = _Quantity(partial(_entry, j), _POSITIVE if parameters[j].bounds[0] == 0 else _ANY)
+    if fit.strata:
+        shares, levels = share_function(fit), [stratum.name for stratum in fit.strata]
+        for level, own in zip(levels, np.eye(len(levels)), strict=True):
+            found[f"icc({level})"] = _Quantity(partial(_sum_of, own, shares), _SHARE)
+        for level, shared in zip(levels, shared_levels(fit), strict=True):
+            if shared.sum() > 1:
+                found[f"icc_cumulative({level})"] = _Quantity(partial(_sum_of, shared, shares), _SHARE)
+    variances = positions(parameters, "variance")
+    places = covariance_places(parameters, variances)
+    for row, column in zip(*np.nonzero(np.triu(places >= 0, 1)), strict=True):
+        both, a, b = places[row, column], variances[row], variances[column]
+        function = partial(_correlation, both, a, b)
+        found[f"cor({parameters[both].subject})"] = _Quantity(function, _CORRELATION, (names[a], names[b]))
+    return found
 
 
-def _level(variance: str) -> str:
-    return variance.partition(" | ")[2]
+def _entry(j: int, values: Floats) -> float:
+    return values[j]
 
 
-def _entry(j: int, of: Callable[[Floats], Floats] = np.asarray) -> Function:
-    return lambda values: of(values)[j]
+def _sum_of(levels: np.ndarray, shares: Callable[[Floats], Floats], values: Floats) -> float:
+    return levels @ shares(values)
 
 
-def _correlation(both: int, a: int, b: int) -> Function:
-    return lambda v: np.clip(v[both] / np.sqrt(v[a] * v[b]), -1, 1) if v[a] * v[b] > 0 else np.nan
+def _correlation(both: int, a: int, b: int, values: Floats) -> float:
+    product = values[a] * values[b]
+    return np.clip(values[both] / np.sqrt(product), -1, 1) if product > 0 else np.nan
 
 
-def _region(fit: "MultilevelFit", blocks: list[Integers], alpha: float) -> Region:
-    estimate, model = fit.estimate, fit.estimate.model
-    if (
-        getattr(model, "n_quad", 1) is None
-    ):  # the rule on which the fit settled, not a search for one each time
-        model = replace(model, n_quad=fit.n_quad)  # type: ignore[call-arg, attr-defined]
+def _covariance_matrices(fit: Fitted) -> list[Integers]:
+    """Return the positions (q, q) of each covariance matrix. A lone variance or a dispersion is one too."""
+    parameters = fit.estimate.parameters
+    places = covariance_places(parameters, positions(parameters, "variance", "dispersion"))
+    count, block = connected_components(places >= 0)
+    return [places[np.ix_(block == b, block == b)] for b in range(count)]
+
+
+def _region(fit: Fitted, alpha: float) -> Region:
+    estimate, blocks = fit.estimate, _covariance_matrices(fit)
+    # Keep the rule on which the fit settled, and do not search for one at each point.
+    model = estimate.model.with_points(estimate.model.points(estimate))
     free, loglik = np.isfinite(estimate.values), model.loglik
-    free[np.concatenate([at.ravel() for at in blocks])] = False
+    free[np.concatenate([places.ravel() for places in blocks])] = False
     if model.concentrates:
         free[: model.n_coef], loglik = False, model.concentrated
-    columns = {at: s.z[:, e] for s in fit._strata() for e, at in enumerate(s.at.diagonal())}
-    each = [np.array([columns[j] for j in at.diagonal() if j in columns]) for at in blocks]
-    shaped = [(at, z @ z.T / fit.nobs if len(z) else None) for at, z in zip(blocks, each, strict=True)]
+    columns = {j: stratum.z[:, e] for stratum in fit.strata for e, j in enumerate(stratum.places.diagonal())}
+    shaped = []
+    for places in blocks:
+        z = np.array([columns[j] for j in places.diagonal() if j in columns])
+        shaped.append((places, z @ z.T / z.shape[1] if len(z) else None))
     return Region(loglik, estimate.values, estimate.cov, shaped, np.flatnonzero(free), alpha)
 
 
-def _wald(
-    fit: "MultilevelFit", function: Function, limits: tuple[float, float], alpha: float
-) -> tuple[float, float]:
-    values, (forth, back) = fit.estimate.values, _SCALES[limits]
-    estimate, errors = (
-        _estimate(fit, function),
-        np.sqrt(np.nan_to_num(fit.uncertainty.cov.diagonal()).clip(0)),
-    )
-    if np.isclose(estimate, limits, 0, 1e-9 * (limits != _POSITIVE)).any() or estimate == 0:
-        lower, upper = (limit if np.isclose(estimate, limit) else np.nan for limit in limits)
+def _pooled(fit: Fitted, functions: list[Function]) -> Estimated:
+    """Return a quantity, given as a function for each imputation, with its variance by the delta method."""
+    return by_rubin([_delta(own, function) for own, function in zip(fit.single_fits, functions, strict=True)])
+
+
+def _delta(fit: Fitted, function: Function) -> Estimated:
+    values, p = fit.estimate.values, len(fit.params)
+    errors, gradient = np.sqrt(fit.uncertainty.cov.diagonal().clip(0)), np.zeros(len(values))
+    for j in range(p, len(values)):
+        size = 1e-6 * (errors[j] if errors[j] > 0 else abs(values[j]))
+        if size > 0:
+            step = size * np.eye(len(values))[j]
+            gradient[j] = (function(values + step) - function(values - step)) / (2 * size)
+    variance = fit.uncertainty.variances(np.nan_to_num(gradient)[None])[0]
+    groups = [len(stratum.labels) for stratum in fit.strata] + [len(level) for level in fit.design.levels]
+    df = min(groups) - 1 if groups else len(fit.design.rows) - p
+    return Estimated(np.array(function(values)), variance, np.array(float(df)))
+
+
+def _wald(found: Estimated, scale: _Scale, alpha: float) -> tuple[float, float]:
+    estimate = float(found.estimate)
+    tolerance = 0.0 if scale is _POSITIVE else 1e-9
+    at_limit = [abs(estimate - limit) <= tolerance for limit in scale.limits]
+    if any(at_limit) or estimate == 0:
+        lower, upper = np.where(at_limit, scale.limits, np.nan)
         return lower, upper
-    slope = np.zeros(len(values))
-    for j in len(fit.params) + np.flatnonzero(errors[len(fit.params) :]):
-        step = 1e-6 * errors[j] * (np.arange(len(values)) == j)
-        slope[j] = (forth(function(values + step)) - forth(function(values - step))) / (2 * step[j])
-    variance, df = fit.uncertainty.variances(slope[None])[0], fit.n_groups.min() - 1
-    if fit.imputations:
-        m, each = (
-            len(fit.imputations),
-            [np.nan_to_num(own.estimate.values) @ slope for own in fit.imputations],
-        )
-        share = (1 + 1 / m) * np.var(each, ddof=1) / variance
-        df = 1 / (share**2 / (m - 1) + (1 - share) ** 2 / df)
-    margin = special.stdtrit(df, 1 - alpha / 2) * np.sqrt(variance)
+    margin = special.stdtrit(found.df, 1 - alpha / 2) * np.sqrt(found.variance) * scale.slope(estimate)
     with np.errstate(over="ignore"):
-        return back(forth(estimate) - margin), back(forth(estimate) + margin)
+        return scale.back(scale.forth(estimate) - margin), scale.back(scale.forth(estimate) + margin)

@@ -3,8 +3,9 @@
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from nestwise.design.formula import expression
 from nestwise.design.products import Columns, Terms, has_margins, multiply_out, term_factors, wrapped
 from nestwise.design.syntax import factor_columns
 from nestwise.errors import DataError, listing
+from nestwise.estimators.parameters import Product, Variable, product_label
 from nestwise.numerics.arrays import Floats
 
 
@@ -29,6 +31,8 @@ class Matrix:
 
     Attributes
     ----------
+    products : tuple of Product
+        The variables that each column multiplies.
     numeric : tuple of str
         The factors that are numbers: neither categories nor true or false.
     spec, labels, computed
@@ -37,11 +41,20 @@ class Matrix:
     """
 
     values: Floats
-    names: tuple[str, ...]
+    products: tuple[Product, ...]
     spec: ModelSpec | None = None
     labels: dict[str, list] = field(default_factory=dict)
     computed: dict[str, Computed] = field(default_factory=dict)
     numeric: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The columns' labels."""
+        return tuple(map(product_label, self.products))
+
+    def take(self, columns: Sequence[int]) -> "Matrix":
+        """Return some of the columns. The result cannot code new rows."""
+        return Matrix(self.values[:, list(columns)], tuple(self.products[j] for j in columns))
 
 
 @lru_cache(maxsize=256)
@@ -219,8 +232,21 @@ def _coded(terms: Terms, factors: dict[str, Any], rows: int, spec: ModelSpec | N
         values = np.array(built, dtype=float, order="C")
     except (FormulaicError, DataMismatchWarning, TypeError, ValueError) as error:
         raise DataError(f"Cannot compute {listing(list(factors))}: {str(error).splitlines()[0]}") from None
-    names = tuple(without_true(name, booleans) for name in built.model_spec.column_names)
-    return Matrix(values, names, built.model_spec)
+    names = [without_true(name, booleans) for name in built.model_spec.column_names]
+    return Matrix(values, tuple(_product(name, list(factors)) for name in names), built.model_spec)
+
+
+def _product(name: str, factors: list[str]) -> Product:
+    """Find the variables of a column of formulaic's, which gives only its name.
+
+    A category may hold any character, so the name is cut only where one of the `factors` starts.
+    """
+    known = "|".join(map(re.escape, sorted(factors, key=len, reverse=True))) or "(?!)"
+    found = re.finditer(rf"({known})(?:\[(T\.)?(.*?)\])?(?::(?={known})|$)", name, re.DOTALL)
+    product = tuple(Variable(match[1], match[3], contrast=bool(match[2])) for match in found)
+    if product_label(product) == name:
+        return product
+    return () if name == "Intercept" else (Variable(name),)
 
 
 def without_true(name: str, booleans: list[str]) -> str:

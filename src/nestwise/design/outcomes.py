@@ -11,6 +11,7 @@ from nestwise.design.columns import numbers, stored
 from nestwise.design.matrices import Matrix, model_matrix, recode, variables
 from nestwise.errors import DataError, UsageError, choose, listing
 from nestwise.estimators.families import LINKS, Binomial, Family, NegativeBinomial, Ordinal, Poisson
+from nestwise.estimators.parameters import Parameters, Variable, coefficients
 from nestwise.numerics.arrays import Floats
 
 _ROUNDING = 1e-8  # how far a computed count, such as share * size, may be from a whole number
@@ -57,8 +58,14 @@ class Response:
         if taken := [name for name in self.family.own_names if name in fixed.names]:
             raise DataError(f"{taken[0]!r} is the name of a cut point. Rename that column.")
         slopes = [j for j, name in enumerate(fixed.names) if name != "Intercept"]
-        names = (*(fixed.names[j] for j in slopes), *self.family.own_names)
-        return Matrix(np.pad(fixed.values[:, slopes], ((0, 0), (0, cuts))), names)
+        products = (*(fixed.products[j] for j in slopes), *((Variable(n),) for n in self.family.own_names))
+        return Matrix(np.pad(fixed.values[:, slopes], ((0, 0), (0, cuts))), products)
+
+    def parameters(self, fixed: Matrix, variances: Parameters = ()) -> Parameters:
+        """Return a model's table: the slopes of `fixed_part`, any cut points, `variances`, any dispersion."""
+        own, cuts = self.family.own_parameters, self.family.n_cuts
+        slopes = coefficients(fixed.products[: len(fixed.products) - cuts])
+        return (*slopes, *own[:cuts], *variances, *own[cuts:])
 
 
 def choose_link(family: str, link: str | None) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from nestwise.design.factors import Categories
 from nestwise.design.formula import expression
 from nestwise.design.syntax import factor_columns
+from nestwise.estimators.parameters import Product, Variable
 from nestwise.numerics.arrays import Floats
 
 _CHUNK = 8192  # rows that stay in the cache while all their columns are written
@@ -50,8 +51,8 @@ def has_margins(terms: Terms, categorical: frozenset[str]) -> bool:
     )
 
 
-def multiply_out(terms: Terms, factors: Columns, rows: int) -> tuple[Floats, tuple[str, ...]]:
-    """Return the design matrix (rows, columns) and its names."""
+def multiply_out(terms: Terms, factors: Columns, rows: int) -> tuple[Floats, tuple[Product, ...]]:
+    """Return the design matrix (rows, columns), and what each column is the product of."""
     coded = {name: _coded(name, column) for name, column in factors.items()}
     # in an interaction, the first factor varies fastest
     choices = [c[::-1] for term in terms for c in product(*(coded[name] for name in reversed(term)))]
@@ -60,10 +61,11 @@ def multiply_out(terms: Terms, factors: Columns, rows: int) -> tuple[Floats, tup
         chunk = slice(low, low + _CHUNK)
         for j, choice in enumerate(choices):
             values[chunk, j] = reduce(mul, (column[chunk] for _, column in choice)) if choice else 1.0
-    return values, tuple(":".join(name for name, _ in choice) or "Intercept" for choice in choices)
+    return values, tuple(tuple(variable for variable, _ in choice) for choice in choices)
 
 
-def _coded(factor: str, column: np.ndarray | Categories) -> list[tuple[str, np.ndarray]]:
+def _coded(factor: str, column: np.ndarray | Categories) -> list[tuple[Variable, np.ndarray]]:
     if isinstance(column, Categories):
-        return [(f"{factor}[T.{label}]", column.codes == k) for k, label in enumerate(column.labels) if k]
-    return [(factor, column.astype(float, copy=False))]
+        others = list(enumerate(column.labels))[1:]
+        return [(Variable(factor, f"{label}", contrast=True), column.codes == k) for k, label in others]
+    return [(Variable(factor), column.astype(float, copy=False))]

@@ -8,11 +8,11 @@ import pandas as pd
 
 from nestwise import limits
 from nestwise.design.build import ModelFrame, usable_rows
-from nestwise.design.columns import name_index
 from nestwise.design.formula import Formula, RandomTerm
 from nestwise.design.matrices import Matrix, check_rank, model_matrix
 from nestwise.design.nesting import Grouping, check_levels, cross, distinct, group_rows
 from nestwise.errors import DataError, UsageError
+from nestwise.estimators.parameters import Parameters, Product, covariance, product_label
 from nestwise.inference.boundary import boundary_note, degeneracy
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import free_pairs
@@ -26,8 +26,8 @@ class RandomPart:
     ----------
     z : (rows, q)
         Their columns, on the design's sorted rows.
-    names, groups : q strings
-        Each effect's name, and the name of its level.
+    products, groups : q of each
+        The variables of each effect's column, and the name of its level.
     levels, blocks : (q,)
         Each effect's level, from 0, and a label that it shares with those it is correlated with.
     terms : tuple of (str, Matrix)
@@ -37,32 +37,27 @@ class RandomPart:
     """
 
     z: Floats
-    names: tuple[str, ...]
+    products: tuple[Product, ...]
     groups: tuple[str, ...]
     levels: Integers
     blocks: Integers
     terms: tuple[tuple[str, Matrix], ...]
     groupings: tuple[Grouping, ...]
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The effects' labels."""
+        return tuple(map(product_label, self.products))
+
+    @property
+    def parameters(self) -> Parameters:
+        """The variances and covariances, in the estimators' order: the lower triangle by row."""
+        pairs = free_pairs(self.blocks).tolist()
+        return tuple(covariance(self.products[j], self.products[i], self.groups[i]) for i, j in pairs)
+
     def labels(self) -> list[str]:
-        """Name the variances and covariances, in the estimators' order: the lower triangle by row."""
-        names = self.names
-        return [
-            f"var({names[i]} | {self.groups[i]})"
-            if i == j
-            else f"cov({names[j]}, {names[i]} | {self.groups[i]})"
-            for i, j in free_pairs(self.blocks)
-        ]
-
-    def icc(self, cov: Floats, residual: float, weights: Floats | None = None) -> pd.Series:
-        """Return each level's share of the variance, for a row at the mean of the random slopes' predictors.
-
-        `cov` (q, q) is the covariance of the effects.
-        """
-        weights = np.ones(len(self.z)) if weights is None else weights
-        mean = weights @ self.z / weights.sum()
-        parts = np.bincount(self.levels, mean * (cov @ mean)).clip(0)
-        return pd.Series(parts / (parts.sum() + residual), name_index(dict.fromkeys(self.groups)), copy=False)
+        """Name the `parameters`."""
+        return [parameter.label for parameter in self.parameters]
 
     def boundary_note(self, cov: Floats, residual: float = 1.0, also: Sequence[str] = ()) -> str:
         """Say what is on the boundary, given the effects' covariance (q, q) and the residual variance."""
@@ -73,7 +68,7 @@ class RandomPart:
         return boundary_note(causes + ["the residual variance is zero"] * int(residual == 0))
 
     def covariance(self, entries: Floats) -> Floats:
-        """Return the effects' covariance (q, q) from parameters that begin with those of `labels`."""
+        """Return the effects' covariance (q, q) from parameters that begin with `parameters`."""
         cov, (rows, columns) = np.zeros((len(self.names),) * 2), free_pairs(self.blocks).T
         cov[rows, columns] = cov[columns, rows] = entries[: len(rows)]
         return cov
@@ -142,10 +137,10 @@ def random_part(
             owners |= dict.fromkeys(matrix.names, term)
             terms.append((term.effects, matrix))
     groupings = tuple(grouping for grouping, _ in levels)
-    names = tuple(name for _, matrix in terms for name in matrix.names)
+    products = tuple(product for _, matrix in terms for product in matrix.products)
     groups = tuple(groupings[depth].name for depth in depths)
     z = terms[0][1].values if len(terms) == 1 else np.hstack([matrix.values for _, matrix in terms])
-    return RandomPart(z, names, groups, np.array(depths), np.array(blocks), tuple(terms), groupings)
+    return RandomPart(z, products, groups, np.array(depths), np.array(blocks), tuple(terms), groupings)
 
 
 def _twice(effect: str, first: RandomTerm, second: RandomTerm) -> DataError:

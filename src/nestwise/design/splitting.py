@@ -15,6 +15,7 @@ from nestwise.design.syntax import factor_columns
 from nestwise.errors import DataError, UsageError, choose, listing
 from nestwise.estimators.contextual.random_intercepts import cross_products
 from nestwise.estimators.contextual.sample import Sample, manifest_statistics
+from nestwise.estimators.parameters import Variable
 
 
 def split_terms(design: ModelFrame, split: Sequence[str] | None) -> list[str]:
@@ -102,7 +103,7 @@ def check_identified(sample: Sample, names: Sequence[str], m: int, latent: bool)
     labels = (*names[:p], *(part for part, kept in zip(parts, present, strict=True) if kept))
     values, vectors = np.linalg.eigh(np.add(*cross_products(data))[:-1, :-1])
     root = (vectors * np.sqrt(np.where(values > 1e-14 * values[-1], values, 0))).T
-    check_rank(Matrix(np.vstack((root, np.zeros(len(labels)))), labels))
+    check_rank(Matrix(np.vstack((root, np.zeros(len(labels)))), tuple((Variable(n),) for n in labels)))
 
     within = cross_products(sample.statistics)[0]
     for c in range(p if latent else p + m, p + m + 1):

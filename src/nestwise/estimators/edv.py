@@ -155,11 +155,11 @@ class EdvModel(Model):
             cov = stata_factor(units, self.n_clusters, k) * self.cluster_cov(estimate, "robust")
         else:
             cov = np.pad(self.regression(cov_type).cov, (0, 1))
-        df, unshown = (
+        df, single_cluster_terms = (
             FixedDf(self.n_clusters - 1 if cov_type == "stata" else units - k),
-            self.unshown(estimate),
+            self.single_cluster_terms(estimate),
         )
-        return Uncertainty(cov_type, blank(cov, [*unshown, k]), df, unshown)
+        return Uncertainty(cov_type, blank(cov, [*single_cluster_terms, k]), df, single_cluster_terms)
 
     def _by_default(self, estimate: Estimate) -> Uncertainty:
         """Take Stata's errors, unless they would treat very unequal, estimated weights as known."""
@@ -172,9 +172,11 @@ class EdvModel(Model):
             return self.uncertainty(estimate, "model")
         found, working = self.uncertainty(estimate, "jackknife"), estimate.working
         # A unit that alone informs a term hides its own error. The model supplies that.
-        own = np.pad(working.basis[list(working.leaned_on)] @ working.back.T, ((0, 0), (0, 1)))
+        own = np.pad(working.basis[list(working.sole_clusters)] @ working.back.T, ((0, 0), (0, 1)))
         scale = estimate.point.weights @ estimate.point.residuals**2 / estimate.point.df
-        return replace(found, cov=self.cluster_cov(estimate, "jackknife") + scale * own.T @ own, unshown=())
+        return replace(
+            found, cov=self.cluster_cov(estimate, "jackknife") + scale * own.T @ own, single_cluster_terms=()
+        )
 
     @cached_property
     def _sorted(self) -> tuple[Integers, Integers]:

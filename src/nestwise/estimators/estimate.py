@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from nestwise.estimators.parameters import Parameters
 from nestwise.inference.boundary import standard_errors
 from nestwise.inference.jackknife import JackknifeDf, jackknife, leave_one_out
 from nestwise.inference.sandwich import COV_TYPES, DegreesOfFreedom, FixedDf, Uncertainty, blank, sandwich
@@ -68,8 +69,13 @@ class Estimate:
     point: Any = None
 
     @property
+    def parameters(self) -> Parameters:
+        """What each of `values` is."""
+        return self.model.parameters
+
+    @property
     def names(self) -> tuple[str, ...]:
-        """The names of `values`, if the model was given them."""
+        """The labels of `parameters`."""
         return self.model.names
 
     @property
@@ -161,15 +167,22 @@ class Refits:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model(ABC):
-    """A likelihood with its arrays. Rows are in the estimator's order, and `names` name all parameters.
+    """A likelihood with its arrays. Rows are in the estimator's order.
 
     A model says how to fit, evaluate and simulate it. One with independent top-level clusters also gives
     their `scores`, a `working` model and the fit `without` some. All standard errors follow from those, here.
+
+    `parameters` has a row for each parameter. A study that only refits blocks of arrays may leave it empty.
     """
 
-    names: tuple[str, ...] = ()
+    parameters: Parameters = ()
     cov_types: ClassVar[tuple[str, ...]] = COV_TYPES
     concentrates: ClassVar[bool] = False  # whether it has `concentrated`
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The labels of `parameters`."""
+        return tuple(parameter.label for parameter in self.parameters)
 
     @property
     @abstractmethod
@@ -207,6 +220,18 @@ class Model(ABC):
         """Return `loglik` at the coefficients that are best for the other `values`."""
         raise NotImplementedError
 
+    def points(self, estimate: Estimate) -> int:
+        """Return the quadrature points behind `llf`: 1 for Laplace's approximation, 0 if it is exact."""
+        return 0
+
+    def with_points(self, points: int | None) -> Self:
+        """Return the model with this rule, or with None its most exact. One that has no choice stays."""
+        return self
+
+    def by_ml(self) -> Self:
+        """Return the model with the full likelihood in the place of a restricted one."""
+        return replace(self, reml=False) if self.kind == "REML" else self  # type: ignore[call-arg]
+
     def with_outcome(self, outcome: Floats) -> Self:
         """Return the same model for another outcome. By default that is the field `y`."""
         return replace(self, y=outcome)  # type: ignore[call-arg]
@@ -223,8 +248,8 @@ class Model(ABC):
         return ()
 
     def effect_errors(self, estimate: Estimate) -> tuple[Floats, ...]:
-        """Return the conditional standard deviations of `effects`."""
-        raise NotImplementedError
+        """Return the conditional standard deviations of `effects`; NaN if the model has none."""
+        return tuple(np.full_like(level, np.nan) for level in self.effects(estimate))
 
     def scores(self, estimate: Estimate) -> Floats:
         """Return `Estimate.scores`."""
@@ -251,9 +276,9 @@ class Model(ABC):
         if cov_type == "widened":  # correct ML as if the clusters' means were the rows of a regression
             left = max(self.n_clusters - self.between(), 1)
             return Uncertainty(cov_type, estimate.cov * self.n_clusters / left, FixedDf(left))
-        cov, unshown = self.cluster_cov(estimate, cov_type), self.unshown(estimate)
+        cov, single_cluster_terms = self.cluster_cov(estimate, cov_type), self.single_cluster_terms(estimate)
         df = JackknifeDf(estimate.working) if cov_type == "jackknife" else FixedDf()
-        return Uncertainty(cov_type, blank(cov, list(unshown)), df, unshown)
+        return Uncertainty(cov_type, blank(cov, list(single_cluster_terms)), df, single_cluster_terms)
 
     def cluster_cov(self, estimate: Estimate, cov_type: str) -> Floats:
         """Return the bare ``"jackknife"`` or ``"robust"`` covariance, for a design known to carry it."""
@@ -261,16 +286,16 @@ class Model(ABC):
             return jackknife(estimate.shifts)
         return sandwich(estimate.jacobian @ estimate.bread, estimate.scores.T @ estimate.scores)
 
-    def unshown(self, estimate: Estimate) -> tuple[int, ...]:
+    def single_cluster_terms(self, estimate: Estimate) -> tuple[int, ...]:
         """List the coefficients whose variance the clusters cannot show. A model may have a faster way."""
-        return estimate.working.unshown
+        return estimate.working.single_cluster_terms
 
     def between(self) -> int:
         """Return how many coefficients only whole clusters inform, for ``"auto"``."""
         return self.n_coef
 
     @property
-    def rigid(self) -> bool:
+    def may_be_overdispersed(self) -> bool:
         """Whether outcomes often vary more than the model allows, so that ``"auto"`` avoids its errors."""
         return False
 
@@ -279,10 +304,10 @@ class Model(ABC):
         many = clusters >= MANY and (
             clusters >= _MANY_FOR_EACH * self.n_coef or clusters >= _MANY_FOR_EACH * self.between()
         )
-        if not clusters or (many and not self.rigid):
+        if not clusters or (many and not self.may_be_overdispersed):
             return self.uncertainty(estimate, "model")
         try:
-            if not estimate.working.leaned_on:
+            if not estimate.working.sole_clusters:
                 return self.uncertainty(estimate, "jackknife")
         except NoEstimate:
             pass

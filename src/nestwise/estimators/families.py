@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from nestwise.estimators import densities
+from nestwise.estimators.parameters import DISPERSION, Parameter, Parameters
 from nestwise.numerics.arrays import Floats, plain
 
 LINKS = {
@@ -73,9 +74,14 @@ class Family(ABC):
     link: str = "log"
 
     @property
-    def own_names(self) -> tuple[str, ...]:
-        """The names of the own parameters."""
+    def own_parameters(self) -> Parameters:
+        """The own parameters' rows of the parameter table."""
         return ()
+
+    @property
+    def own_names(self) -> tuple[str, ...]:
+        """Their labels."""
+        return tuple(parameter.label for parameter in self.own_parameters)
 
     @property
     def n_cuts(self) -> int:
@@ -83,14 +89,14 @@ class Family(ABC):
         return 0
 
     @property
-    def rigid(self) -> bool:
+    def may_be_overdispersed(self) -> bool:
         """Whether the mean fixes a variance that real outcomes often exceed."""
         return False
 
     @property
     def logistic(self) -> bool:
         """Whether this is the logistic model of 0 and 1, which has tuned kernels of its own."""
-        return self.name == "binomial" and self.link == "logit" and not self.rigid
+        return self.name == "binomial" and self.link == "logit" and not self.may_be_overdispersed
 
     @property
     def codes(self) -> tuple[int, int]:
@@ -188,7 +194,7 @@ class Binomial(Family):
         return 1.0 if self.trials is None else self.trials
 
     @property
-    def rigid(self) -> bool:
+    def may_be_overdispersed(self) -> bool:
         return self.trials is not None
 
     def take(self, rows: Any) -> Self:
@@ -224,7 +230,7 @@ class Poisson(Family):
     name, kind = "poisson", densities.POISSON
 
     @property
-    def rigid(self) -> bool:
+    def may_be_overdispersed(self) -> bool:
         return not self.own_names
 
     def start(self, y: Floats, weights: Floats, offset: Floats | float = 0.0) -> tuple[float, Floats]:
@@ -267,8 +273,8 @@ class NegativeBinomial(Poisson):
     name, kind = "negbin", densities.NEGBIN
 
     @property
-    def own_names(self) -> tuple[str, ...]:
-        return ("dispersion",)
+    def own_parameters(self) -> Parameters:
+        return (DISPERSION,)
 
     def own_hessian(self, y: Floats, eta: Floats, own: Floats, weights: Floats) -> Floats:
         return np.array([[weights @ (self.terms(y, eta, own)[7] + self.constant(y, own)[2])]])
@@ -299,8 +305,8 @@ class Ordinal(Family):
     scores: tuple[float, ...] = (1.0, 2.0)
 
     @property
-    def own_names(self) -> tuple[str, ...]:
-        return tuple(f"cut{c}" for c in range(1, len(self.scores)))
+    def own_parameters(self) -> Parameters:
+        return tuple(Parameter("cut point", name=f"cut{c}") for c in range(1, len(self.scores)))
 
     @property
     def n_cuts(self) -> int:

@@ -36,14 +36,14 @@ class BiasReduced:
     def cov(self, residuals: Floats) -> Floats:
         """Return the covariance (p, p) of the coefficients, from the whitened `residuals` (rows,)."""
         scores = run_sums(self.levers * residuals[:, None], self.working.starts)
-        return blank(sandwich(self.working.back, scores.T @ scores), list(self.working.unshown))
+        return blank(sandwich(self.working.back, scores.T @ scores), list(self.working.single_cluster_terms))
 
     def uncertainty(self, residuals: Floats, others: Floats) -> Uncertainty:
         """Return `cov` as the first block of the covariance `others` (k, k) of all parameters."""
         p, cov = len(self.working.back), others.copy()
         cov[:p], cov[:, :p] = 0.0, 0.0
         cov[:p, :p] = self.cov(residuals)
-        return Uncertainty("cr2", cov, self, self.working.unshown)
+        return Uncertainty("cr2", cov, self, self.working.single_cluster_terms)
 
 
 def mixed_levers(working: Working, x: Floats, levels: Levels) -> Floats:

@@ -19,14 +19,13 @@ class Rubin:
     def uncertainty(self) -> Uncertainty:
         """Return the total covariance: the mean of the fits' own, and 1 + 1/m times that between them."""
         cov = np.mean([own.cov for own in self.each], axis=0) + self._between(self.values)
-        unshown = tuple(sorted({j for own in self.each for j in own.unshown}))
-        return Uncertainty(self.each[0].method, cov, self, unshown)
+        single_cluster_terms = tuple(sorted({j for own in self.each for j in own.single_cluster_terms}))
+        return Uncertainty(self.each[0].method, cov, self, single_cluster_terms)
 
     def __call__(self, contrasts: Floats) -> Floats:
-        """Return Barnard and Rubin's (1999) degrees of freedom. The complete data's are the fits' mean."""
-        share, complete = self._share(contrasts), np.mean([own.df(contrasts) for own in self.each], axis=0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return 1 / (share**2 / (len(self.each) - 1) + 1 / (_observed(complete) * (1 - share)))
+        """Return the degrees of freedom that `pool` gives."""
+        variances = np.array([own.variances(contrasts) for own in self.each])
+        return pool(self._of(contrasts), variances, np.array([own.df(contrasts) for own in self.each]))[2]
 
     def missing_information(self, contrasts: Floats) -> Floats:
         """Return each contrast's fraction of missing information."""
@@ -64,10 +63,28 @@ class Rubin:
 
     def _share(self, contrasts: Floats) -> Floats:
         """The share of each contrast's total variance that is due to the imputation."""
-        between = (1 + 1 / len(self.each)) * self._of(contrasts).var(axis=0, ddof=1)
+        between = _between_variance(self._of(contrasts))
         with np.errstate(invalid="ignore"):
             return between / (between + np.mean([own.variances(contrasts) for own in self.each], axis=0))
 
 
+def pool(estimates: Floats, variances: Floats, df: Floats) -> tuple[Floats, Floats, Floats]:
+    """Pool c quantities, given for each of m fits (m, c): return their estimates, variances and df (c,).
+
+    The degrees of freedom are Barnard and Rubin's (1999). The complete data's are the fits' mean.
+    """
+    between = _between_variance(estimates)
+    total = variances.mean(axis=0) + between
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = between / total
+        pooled_df = 1 / (share**2 / (len(estimates) - 1) + 1 / (_observed(df.mean(axis=0)) * (1 - share)))
+    return estimates.mean(axis=0), total, pooled_df
+
+
+def _between_variance(estimates: Floats) -> Floats:
+    return (1 + 1 / len(estimates)) * estimates.var(axis=0, ddof=1)
+
+
 def _observed(complete: Floats) -> Floats:
+    """Return v (v + 1) / (v + 3) of the complete data's degrees of freedom v, which may be infinite."""
     return complete * (1 - 2 / (complete + 3))

@@ -28,13 +28,14 @@ class FixedDf:
 class Uncertainty:
     """The covariance (k, k) of all parameters by one `method`, and the degrees of freedom of any contrast.
 
-    `unshown` lists the coefficients whose variance the clusters cannot show. Their rows of `cov` are NaN.
+    `single_cluster_terms` lists the coefficients whose variance the clusters cannot show.
+    Their rows of `cov` are NaN.
     """
 
     method: str
     cov: Floats
     df: DegreesOfFreedom = FixedDf()
-    unshown: tuple[int, ...] = ()
+    single_cluster_terms: tuple[int, ...] = ()
 
     def of(self, contrasts: Floats) -> Floats:
         """Return the covariance (c, c) of `contrasts` (c, p). One that needs an unknown variance is NaN."""

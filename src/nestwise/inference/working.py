@@ -72,7 +72,7 @@ class Working:
         return run_sums(np.einsum("nr,nr->n", self.basis, self.weighted), self.starts)
 
     @cached_property
-    def leaned_on(self) -> dict[int, Floats]:
+    def sole_clusters(self) -> dict[int, Floats]:
         """The clusters that alone inform some combinations (r, count) of the basis's coefficients."""
         found = {}
         for cluster in np.flatnonzero(self.leverage > _WHOLE):
@@ -84,11 +84,11 @@ class Working:
         return found
 
     @property
-    def unshown(self) -> tuple[int, ...]:
+    def single_cluster_terms(self) -> tuple[int, ...]:
         """The coefficients that rest on one cluster, whose residuals therefore hide that cluster's error."""
-        if not self.leaned_on:
+        if not self.sole_clusters:
             return ()
-        hidden = ((self.back @ np.hstack(list(self.leaned_on.values()))) ** 2).sum(axis=1)
+        hidden = ((self.back @ np.hstack(list(self.sole_clusters.values()))) ** 2).sum(axis=1)
         return tuple(np.flatnonzero(hidden > 1e-10 * (self.back**2).sum(axis=1)).tolist())
 
     def levers(self, power: float, clusters: Integers | None = None) -> Floats:

@@ -1,26 +1,46 @@
-"""The methods of a fit that `analysis` provides, and what they ask of each model."""
+"""The analyses that every fit offers as methods, and why a kind of fit lacks the others."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nestwise.analysis import explained, hypotheses, influence, margins, moderation, prediction
-from nestwise.analysis.strata import Stratum
-from nestwise.design.build import ModelFrame
-from nestwise.design.matrices import variables
-from nestwise.estimators.estimate import Estimate
+from nestwise.analysis import (
+    comparison,
+    explained,
+    hypotheses,
+    influence,
+    margins,
+    moderation,
+    prediction,
+    shares,
+    variances,
+)
+from nestwise.analysis.protocol import Fitted
+from nestwise.errors import NotApplicable
 from nestwise.inference.rubin import Rubin
-from nestwise.inference.sandwich import Uncertainty
-from nestwise.numerics.arrays import Floats
 
 
-class AfterFit:
-    """What follows any fit: contrasts and tests, slopes and margins, R squared and influence."""
+class Lacking:
+    """Stands for a result that only some kinds of fit have, and override. Reading it gives the `reason`."""
 
-    params: pd.Series
-    nobs: int
-    design: ModelFrame
-    estimate: Estimate
-    uncertainty: Uncertainty
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, fit: object, owner: type) -> Any:
+        raise NotApplicable(f"This fit has no {self.name}: {self.reason}.")
+
+
+_NO_EFFECTS = "it has no random effects, as nw.lmm, nw.glmm and nw.contextual have"
+_NOT_SPLIT = "only nw.contextual splits predictors by level"
+_NOT_STEP_TWO = "only step two has, as in nw.edv"
+
+
+class AfterFit(Fitted):
+    """What follows any fit: contrasts and tests, slopes and margins, variances, R squared and influence."""
 
     contrast = hypotheses.contrast
     test = hypotheses.test
@@ -30,7 +50,28 @@ class AfterFit:
     johnson_neyman = moderation.johnson_neyman
     predict_interval = prediction.predict_interval
     influence = influence.influence
+    variance_intervals = variances.variance_intervals
     r2 = property(explained.r2)
+    icc = property(shares.icc)
+    icc_cumulative = property(shares.icc_cumulative)
+    aic = property(comparison.aic)
+    bic = property(comparison.bic)
+
+    varcomp: Any = Lacking(_NO_EFFECTS)
+    random_effects: Any = Lacking(_NO_EFFECTS)
+    random_effects_se: Any = Lacking(_NO_EFFECTS)
+    cov_re: Any = Lacking("only a model with random terms in its formula has")
+    odds_ratios: Any = Lacking("only a logit link gives odds ratios, with family='binomial' or 'ordinal'")
+    rate_ratios: Any = Lacking("only a log link gives rate ratios, with family='poisson' or 'negbin'")
+    probabilities: Any = Lacking("only family='ordinal' has categories. Use predict")
+    median_odds_ratio: Any = Lacking("that needs random effects and a logit link, as in nw.glmm")
+    median_rate_ratio: Any = Lacking("that needs random effects and a log link, as in nw.glmm")
+    contextual_effects: Any = Lacking(_NOT_SPLIT)
+    standardized: Any = Lacking(_NOT_SPLIT)
+    standardized_intervals: Any = Lacking(_NOT_SPLIT)
+    reliability: Any = Lacking(_NOT_SPLIT)
+    heterogeneity: Any = Lacking(_NOT_STEP_TWO)
+    leave_one_out: Any = Lacking(f"{_NOT_STEP_TWO}. Use influence")
 
     @property
     def fmi(self) -> pd.Series:
@@ -38,35 +79,3 @@ class AfterFit:
         rubin, terms = self.uncertainty.df, self.params.index
         found = rubin.missing_information(np.eye(len(terms))) if isinstance(rubin, Rubin) else np.nan
         return pd.Series(found, terms, name="fmi")
-
-    # A model overrides these as it must. Fitted rows are sorted, and a `frame` has complete new rows.
-
-    @property
-    def _link(self) -> str:
-        """Any but the identity belongs to a discrete outcome."""
-        return "identity"
-
-    def _strata(self) -> tuple[Stratum, ...]:
-        return ()
-
-    def _effect_columns(self, frame: pd.DataFrame | None) -> list[Floats]:
-        """The columns of each of `_strata`."""
-        return [np.ones((self.nobs if frame is None else len(frame), 1)) for _ in self._strata()]
-
-    def _residual(self, values: Floats) -> float:
-        """The rows' variance on the scale of the linear predictor, at these parameters."""
-        return values[self.estimate.names.index("var(Residual)")]
-
-    def _clusters(self) -> pd.Series:
-        """The rows of each of the model's independent clusters, by label."""
-        if not self.design.levels:
-            return pd.Series(1, self.design.index[self.design.rows])
-        return pd.Series(self.design.levels[0].sizes, self.design.levels[0].labels)
-
-    def _predictors(self) -> list[str]:
-        return list(variables(self.design.formula.fixed))
-
-    @property
-    def _cuts(self) -> np.ndarray:
-        """Marks the `params` that act through `_mean`, and have no column."""
-        return np.zeros(len(self.params), dtype=bool)

@@ -1,7 +1,7 @@
 """Contextual models: a predictor with a slope of its own at each level."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from nestwise.estimators.contextual.estimator import COVARIATES, ContextualModel
 from nestwise.estimators.contextual.rows import ContextualRows
 from nestwise.estimators.contextual.sample import Powers, Sample
 from nestwise.estimators.estimate import Estimate, NoEstimate
+from nestwise.estimators.parameters import INTERCEPT, RESIDUAL, Parameter, Product, coefficients, covariance
 from nestwise.estimators.sampled.estimator import SampledModel
 from nestwise.inference.boundary import boundary_note, degeneracy
 from nestwise.models.contextual_fit import ContextualFit, level_names
@@ -128,7 +129,9 @@ def contextual(
         if not split:
             raise DataError("population_sizes applies to the means of split terms, but no term is split.")
         members, units, note = sizes.of(design)
-        shared = {name: getattr(model, name) for name in ("names", "sample", "m", "latent", "terms", "rows")}
+        shared = {
+            name: getattr(model, name) for name in ("parameters", "sample", "m", "latent", "terms", "rows")
+        }
         model, notes = SampledModel(members=members, groups=units, **shared), (*notes, note)
     _check_clusters(model.sample, len(split), design.levels[0].name, cov_type)
     try:
@@ -142,12 +145,11 @@ def contextual(
     residual = estimate.values[model.n_coef :][: model.sample.depth]  # from the top level down
     if estimate.status:
         notes += on_boundary(_boundary_note(estimate, residual, design))
-    fields = _fields(design, estimate, cov_type, notes)
+    fields = multilevel_fields(design, estimate, {"cov_type": cov_type}, notes)
     method = "maximum likelihood" if design.seen is None else "full-information maximum likelihood"
     kind = "partly sampled groups" if sizes.gave else f"{covariate} covariate"
     return ContextualFit(
         title=f"Contextual model, {kind}, by {method}",
-        icc=pd.Series(residual[:-1] / residual.sum(), fields["n_groups"].index),
         covariate=covariate,
         split=tuple(split),
         model=model,
@@ -174,30 +176,40 @@ def contextual_model(design: ModelFrame, split: Sequence[str], latent: bool) -> 
     sample = rows.summarised(top.children(bottom))
     check_identified(sample, [*further, *split, design.formula.outcome], len(split), latent)
 
-    terms: dict[str, int] = {}  # each term's place among the estimator's coefficients, in the formula's order
+    # Each coefficient's variables, and its place among the estimator's, in the formula's order.
+    products = dict(zip(design.fixed.names, design.fixed.products, strict=True))
+    terms: dict[Product, int] = {}
     for name in mains:
         if name in split:
             at, lowest = len(further) + 3 * split.index(name), sample.levels[len(further) + split.index(name)]
-            terms |= {f"{name}[L{k + 1}]": at + k for k in range(lowest, sample.depth)}
+            terms |= {_part(products[name], k + 1): at + k for k in range(lowest, sample.depth)}
         else:
-            terms[name] = further.index(name)
-    levels, modelled = list(enumerate(level_names(design), 1))[::-1], split if latent else []
-    others = [f"var(Intercept | {name})" if k > 1 else "var(Residual)" for k, name in levels]
+            terms[products[name]] = further.index(name)
+    modelled = [products[name] for name in split] if latent else []
+    levels = list(enumerate([None, *level_names(design)[1:]], 1))[::-1]
+    others = [covariance(INTERCEPT, INTERCEPT, level) if level else RESIDUAL for _, level in levels]
     others += [
-        f"var({a}[L{k}])" if a == b else f"cov({b}[L{k}], {a}[L{k}])"
+        covariance(_part(b, k), _part(a, k), level, of_predictors=True)
         for i, a in enumerate(modelled)
         for b in modelled[: i + 1]
-        for k, _ in levels
+        for k, level in levels
     ]
-    others += [f"path({name} ~ {term})" for term in further for name in modelled]
+    others += [
+        Parameter("path", (x, products[term]), of_predictors=True) for term in further for x in modelled
+    ]
     return ContextualModel(
-        names=(*terms, *others),
+        parameters=(*coefficients(terms), *others),
         sample=sample,
         m=len(split),
         latent=latent,
         terms=np.array(list(terms.values())),
         rows=rows,
     )
+
+
+def _part(column: Product, level: int) -> Product:
+    """Return the part at `level` of a split term's column."""
+    return (*column[:-1], column[-1]._replace(part=level))
 
 
 def _with_slopes(
@@ -210,7 +222,7 @@ def _with_slopes(
         estimate = model.fit()
     except NoEstimate as failure:
         raise no_maximum(failure, "try fewer random slopes or interactions") from None
-    random, found = fitted_random(random, estimate), design.level_weights
+    random = fitted_random(random, estimate)
     cov, residual = (
         random.covariance(estimate.values[model.n_coef :]),
         model.parts(estimate.values).residual[0],
@@ -221,18 +233,12 @@ def _with_slopes(
         notes += on_boundary(random.boundary_note(cov, residual, _undefined(estimate)))
     return ContextualSlopesFit(
         title=f"Contextual model, {covariate} covariate, by maximum likelihood",
-        icc=random.icc(cov, residual, None if found is None else found.overall),
         covariate=covariate,
         split=tuple(split),
         model=plain,
         random=random,
-        **_fields(design, estimate, cov_type, notes),
+        **multilevel_fields(design, estimate, {"cov_type": cov_type}, notes),
     )
-
-
-def _fields(design: ModelFrame, estimate: Estimate, cov_type: str, notes: tuple[str, ...]) -> dict[str, Any]:
-    variances = sum(name.startswith(("var(", "cov(")) for name in estimate.names[estimate.model.n_coef :])
-    return multilevel_fields(design, estimate, {"cov_type": cov_type}, notes, variances)
 
 
 def _check_sampled(covariate: str, weighted: bool, missing: str) -> None:

@@ -3,23 +3,24 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from nestwise.analysis.combining import averaged
+from nestwise.analysis.imputations import averaged
 from nestwise.analysis.strata import Stratum
 from nestwise.design.build import ModelFrame
+from nestwise.design.matrices import recode
 from nestwise.design.nesting import group_rows, nest
 from nestwise.estimators.contextual.estimator import ContextualModel
 from nestwise.estimators.contextual.parameters import Parts
 from nestwise.estimators.contextual.random_intercepts import overall_weights
 from nestwise.estimators.contextual.rows import LevelSplit
 from nestwise.estimators.contextual.sample import Sample, level_variances
+from nestwise.estimators.parameters import product_label
 from nestwise.inference.coefficients import inference
 from nestwise.inference.rubin import Rubin
-from nestwise.models.results import MultilevelFit, by_fitted_group
+from nestwise.models.multilevel_fit import MultilevelFit, by_fitted_group
 from nestwise.models.standardized import standardize, standardized_uncertainty
 from nestwise.numerics.arrays import Floats
 from nestwise.numerics.runs import run_sums
@@ -62,19 +63,16 @@ class ContextualFit(MultilevelFit):
         outcome, seen = self.model.table.table[:, -1], self.design.seen
         return outcome.copy() if seen is None else np.where(seen[:, -1], outcome, np.nan)
 
-    @property
-    def random_effects(self) -> dict[str, pd.DataFrame]:
-        """The predicted residual intercept of each group, for each level by name."""
-        effects = zip(self.design.levels, self.estimate.model.effects(self.estimate), strict=True)
-        return {level.name: pd.DataFrame(values, level.labels, ["Intercept"]) for level, values in effects}
-
     def contextual_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the differences between a term's coefficients at two levels, in the columns of `tidy`."""
         terms = self.params.index
+        columns = [parameter.variables[0] for parameter in self.estimate.parameters[: len(terms)]]
         pairs: list[tuple[str, str]] = []
-        for name, term, (a, b) in product(self.split, terms, combinations((1, 2, 3), 2)):
-            higher = f":{term}:".replace(f":{name}[L{a}]:", f":{name}[L{b}]:")[1:-1]
-            pairs += [(term, higher)] * (higher != term and higher in terms)
+        for name, column, (a, b) in product(self.split, columns, combinations((1, 2, 3), 2)):
+            lower = [v for v in column if v.part == a and v._replace(part=0).label == name]
+            higher = tuple(v._replace(part=b) if v in lower else v for v in column)
+            if lower and higher in columns:
+                pairs.append((product_label(column), product_label(higher)))
         contrasts = np.array([1.0 * (terms == b) - (terms == a) for a, b in pairs]).reshape(-1, len(terms))
         differences = pd.Series(
             {f"{b} - {a}": self.params[b] - self.params[a] for a, b in pairs}, dtype=float
@@ -96,6 +94,7 @@ class ContextualFit(MultilevelFit):
         return self.level_variances.div(self.level_variances.sum(axis=1), axis=0)
 
     @property
+    @averaged
     def reliability(self) -> pd.DataFrame:
         """The share of an observed group mean's variance that is its level's own, averaged over groups."""
         data = self.sample.statistics
@@ -129,23 +128,36 @@ class ContextualFit(MultilevelFit):
         They are the jackknife's, whatever the `cov_type`. It leaves out each top-level cluster or, of more
         than 100, each hundredth. A slope that is undefined without some cluster has no interval.
         """
-        each = cast(tuple[ContextualFit, ...], self.imputations or (self,))
+        each = self.single_fits
         found = tuple(standardized_uncertainty(fit.model, fit.estimate.values) for fit in each)
         if self.imputations:
             found = (Rubin(np.array([fit.standardized for fit in each]), found).uncertainty(),)
         identity = np.eye(len(found[0].cov))
         return inference(self.standardized, np.sqrt(found[0].cov.diagonal()), found[0].df(identity), alpha)
 
-    def _explained(self) -> tuple[Floats, Floats | float]:
+    def fixed_part(self) -> tuple[Floats, Floats | float]:
         """The predicted parts of a latent predictor are shrunk, so its share comes from its variances."""
         if self.estimate.kind != "joint":
-            return super()._explained()
+            return super().fixed_part()
         parts = self.parts
         p, m = parts.paths.shape
         slopes = np.nan_to_num(parts.coef[p:]).reshape(m, 3).T
         total = parts.coef[:p] + (parts.paths * slopes[self.sample.levels[:p]]).sum(axis=1)
         latent = np.einsum("ka,kab,kb->k", slopes, self.model.part_covariances(self.estimate.values), slopes)
         return self.model.table.table[:, :p] @ total, latent[self.sample.depth - 1 :: -1]
+
+    def modelled_terms(self) -> dict[str, Floats]:
+        if self.estimate.kind != "joint":
+            return {}
+        fixed, seen = self.design.fixed, self.design.seen
+        columns = fixed.values[:, [fixed.names.index(name) for name in self.split]]
+        return dict(
+            zip(
+                self.split,
+                (columns if seen is None else np.where(seen[:, :-1], columns, np.nan)).T,
+                strict=True,
+            )
+        )
 
     def _observed_sizes(self) -> Floats:
         """Return how many values (split terms, groups) each group's mean rests on."""
@@ -161,42 +173,38 @@ class ContextualFit(MultilevelFit):
         """How the predictors are split, with the own parts of each fitted group and of its cluster."""
         return LevelSplit(self.sample, self.parts), *self.model.own_parts(self.estimate.values)[0]
 
-    def _strata(self) -> tuple[Stratum, ...]:
+    @cached_property
+    def strata(self) -> tuple[Stratum, ...]:
         ones = np.ones((self.nobs, 1))
         return tuple(
-            Stratum(level.name, ("Intercept",), level.codes, ones, np.array([[at]]))
-            for at, level in enumerate(self.design.levels, len(self.params))
+            Stratum.of(self.estimate.parameters, level.name, level.labels, level.codes, ones)
+            for level in self.design.levels
         )
 
-    def _columns(self) -> Floats:
+    def fitted_columns(self) -> Floats:
         (split, *own), rows = self._split, self.model.table
         return split.columns(rows.table[:, :-1], rows.starts, *own)[:, self.model.terms]
 
-    def _effects(self) -> Floats:
-        effects = zip(self.design.levels, self.model.effects(self.estimate), strict=True)
-        return np.sum([values[level.codes, 0] for level, values in effects], axis=0)
+    def columns_read(self, effects: bool) -> list[str]:
+        return [*super().columns_read(effects), *self.design.levels[-1].keys]
 
-    def _reads(self, effects: bool) -> list[str]:
-        return [*super()._reads(effects), *self.design.levels[-1].keys]
-
-    def _new_columns(self, frame: pd.DataFrame) -> Floats:
+    def new_columns(self, frame: pd.DataFrame) -> Floats:
         if frame.empty:
             return np.empty((0, self.model.n_coef))
         (split, middle, top), names, fitted = self._split, self.design.fixed.names, self.design.levels
         order, levels = nest(frame, group_rows(frame, [list(level.keys) for level in fitted]))
         mains = [j for j, name in enumerate(names) if name in (*self.split, *self.model.names)]
         columns = sorted(mains, key=lambda j: names[j] in self.split)
-        table, starts = super()._new_columns(frame)[order][:, columns], levels[-1].starts
+        table, starts = (
+            recode(self.design.formula.fixed, self.design.fixed, frame)[order][:, columns],
+            levels[-1].starts,
+        )
         groups = frame.take(order[starts[:-1]])
         top = by_fitted_group(top[fitted[0].children(fitted[-1])[:-1]], fitted[0], groups)
         new, top = split.of(table, starts, levels[0].children(levels[-1]), top if len(levels) > 1 else None)
         middle = by_fitted_group(middle, fitted[-1], groups)
         coded = split.columns(table, starts, np.where(np.isnan(middle), new, middle), top)
         return coded[np.argsort(order)][:, self.model.terms]
-
-    def _new_effects(self, frame: pd.DataFrame) -> Floats:
-        effects = zip(self.model.effects(self.estimate), self.design.levels, strict=True)
-        return np.nansum([by_fitted_group(*pair, frame)[:, 0] for pair in effects], axis=0)
 
     def _facts(self) -> dict[str, str]:
         names = ["rows", *level_names(self.design)[1:]]

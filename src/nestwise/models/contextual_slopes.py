@@ -25,6 +25,7 @@ from nestwise.estimators.contextual.sample import manifest_statistics
 from nestwise.estimators.estimate import Estimate
 from nestwise.estimators.moderated.latent import LatentSlopesModel
 from nestwise.estimators.moderated.manifest import ManifestSlopesModel, Products, main_columns, observed_parts
+from nestwise.estimators.parameters import RESIDUAL, coefficients
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.lmm import nested_arrays
 from nestwise.models.mixed_fit import MixedFit
@@ -63,30 +64,33 @@ class ContextualSlopesFit(MixedFit, ContextualFit):
     def _split(self) -> tuple[LevelSplit, Floats, Floats]:
         return self._fitted.split(self.estimate.values)
 
-    def _columns(self) -> Floats:
-        return _manifest(self._fitted).products.x(super()._columns())
+    def fitted_columns(self) -> Floats:
+        return _manifest(self._fitted).products.x(super().fitted_columns())
 
-    def _new_columns(self, frame: pd.DataFrame) -> Floats:
-        return _manifest(self._fitted).products.x(super()._new_columns(frame))
+    def new_columns(self, frame: pd.DataFrame) -> Floats:
+        return _manifest(self._fitted).products.x(super().new_columns(frame))
 
-    def _effect_columns(self, frame: pd.DataFrame | None) -> list[Floats]:
-        columns = super()._effect_columns(frame)
-        if frame is None:
-            return columns
-        z = _manifest(self._fitted).products.z(np.hstack(columns), super()._new_columns(frame))
+    def effect_columns(self, frame: pd.DataFrame) -> list[Floats]:
+        columns = super().effect_columns(frame)
+        z = _manifest(self._fitted).products.z(np.hstack(columns), super().new_columns(frame))
         return [z[:, self.random.levels == depth] for depth in range(len(columns))]
 
-    def _explained(self) -> tuple[Floats, Floats | float]:
+    def fitted_effects(self) -> Floats:
+        by_row = [u[level.codes] for u, level in zip(self.effects, self.design.levels, strict=True)]
+        return (self.random.z * np.hstack(by_row)).sum(axis=1)
+
+    def fixed_part(self) -> tuple[Floats, Floats | float]:
         model = self._fitted
         return (
             model.explained(self.estimate.values)
             if isinstance(model, LatentSlopesModel)
-            else super()._explained()
+            else super().fixed_part()
         )
 
-    def _strata(self) -> tuple[Stratum, ...]:
+    @cached_property
+    def strata(self) -> tuple[Stratum, ...]:
         """A predicted latent part varies less than the part itself, so its column is stretched to match."""
-        model, strata = self._fitted, super()._strata()
+        model, strata = self._fitted, super().strata
         if not isinstance(model, LatentSlopesModel):
             return strata
         spread, z = model.effect_spread(self.estimate.values), strata[0].z
@@ -134,12 +138,15 @@ def slopes_model(
 
     manifest = replace(plain, latent=False)
     columns = main_columns(manifest, *observed_parts(manifest))
-    x = Matrix(products.x(columns), tuple(":".join(main[j] for j in own) for own in fixed))
+    mains = [parameter.variables[0] for parameter in plain.parameters[: plain.n_coef]]
+    x = Matrix(products.x(columns), tuple(tuple(v for j in own for v in mains[j]) for own in fixed))
     check_rank(x)
-    names = tuple(main[products.random[e]] if e in products.random else n for e, n in enumerate(random.names))
-    random = replace(random, z=products.z(random.z, columns), names=names)
+    effects = tuple(
+        mains[products.random[e]] if e in products.random else own for e, own in enumerate(random.products)
+    )
+    random = replace(random, z=products.z(random.z, columns), products=effects)
     model = ManifestSlopesModel(
-        names=(*x.names, *random.labels(), "var(Residual)"),
+        parameters=(*coefficients(x.products), *random.parameters, RESIDUAL),
         x=x.values,
         y=plain.table.table[:, -1].copy(),
         plain=manifest,
@@ -149,7 +156,9 @@ def slopes_model(
     if not latent:
         return model, random
     _check_latent(design, model, random, p)
-    return LatentSlopesModel(names=model.names + plain.names[plain.n_coef + 2 :], manifest=model), random
+    return LatentSlopesModel(
+        parameters=model.parameters + plain.parameters[plain.n_coef + 2 :], manifest=model
+    ), random
 
 
 def fitted_random(random: RandomPart, estimate: Estimate) -> RandomPart:
@@ -197,7 +206,9 @@ def _check_latent(design: ModelFrame, model: ManifestSlopesModel, random: Random
                 f"groups, but both factors vary inside them. Remove the interaction, {_MANIFEST}."
             )
     for effect, name in enumerate(random.names):
-        if name != "Intercept" and not (effect in model.products.random and name.endswith("[L1]")):
+        if name != "Intercept" and not (
+            effect in model.products.random and random.products[effect][-1].part == 1
+        ):
             raise UsageError(
                 f"In the latent model only a split term can have a random slope, and {name!r} is not split. "
                 f"Make it a numeric term of the formula and split it, {_MANIFEST}."

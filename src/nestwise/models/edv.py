@@ -12,13 +12,14 @@ from nestwise.design.columns import column_name, find_column, is_missing, names_
 from nestwise.design.formula import Formula, parse
 from nestwise.design.macro import Subset, by_reason, labels, refuse_repeats, select
 from nestwise.design.matrices import check_rank
-from nestwise.errors import DataError, UsageError, choose, listing
+from nestwise.errors import DataError, UsageError, caution, choose, listing
 from nestwise.estimators.edv import CLUSTERED, COV_TYPES, WEIGHTINGS, EdvModel, WeightedFits
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.meta_regression.estimator import NestedEdvModel
-from nestwise.models.edv_fit import EdvFit
+from nestwise.estimators.parameters import INTERCEPT, coefficients, covariance
+from nestwise.models.edv_fit import BETWEEN_UNITS, EdvFit
 from nestwise.models.edv_nested import check_groups, group_column, nested_fit
-from nestwise.models.reporting import caution, fit_fields, no_maximum, on_boundary
+from nestwise.models.reporting import fit_fields, no_maximum, on_boundary
 
 
 def edv(
@@ -146,15 +147,18 @@ def second_step(
         )
     check_rank(design.fixed)
     errors, sizes = (_precision(chosen, name, design.rows, name == needed) for name in (se, nobs))
-    clusters, named = (None, units) if cluster is None else pd.factorize(design.frame[cluster])
+    clusters, named = (None, units) if cluster is None else pd.factorize(design.frame[cluster], sort=True)
     if clusters is not None and clusters.max() == 0:
         raise DataError(f"All units lie in one cluster of {cluster!r}. Clustered errors need at least two.")
 
     y = design.outcome()
     variances, counts = (None if v is None else v.to_numpy() ** p for v, p in ((errors, 2), (sizes, 1)))
-    names = (*design.fixed.names, *[f"var(Intercept | {cluster})"] * bool(formula.random), "sigma2")
+    between_groups = [covariance(INTERCEPT, INTERCEPT, cluster)] if formula.random else []
+    parameters = (*coefficients(design.fixed.products), *between_groups, BETWEEN_UNITS)
     kind: type[EdvModel] = NestedEdvModel if formula.random else EdvModel
-    model = kind(names=names, x=x, y=y, variances=variances, sizes=counts, method=method, clusters=clusters)
+    model = kind(
+        parameters=parameters, x=x, y=y, variances=variances, sizes=counts, method=method, clusters=clusters
+    )
     if cov_type == "jackknife" and len(units) < x.shape[1] + 2:
         raise DataError(
             f"Leaving one unit out needs at least {x.shape[1] + 2} units, but there are {len(units)}."

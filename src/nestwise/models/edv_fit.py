@@ -1,17 +1,21 @@
 """The result of step two."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from nestwise import limits
-from nestwise.analysis.combining import averaged
+from nestwise.analysis.imputations import averaged
 from nestwise.errors import DataError
 from nestwise.estimators.edv import EdvModel
 from nestwise.estimators.meta_regression.likelihood import heterogeneity
+from nestwise.estimators.parameters import Parameter
 from nestwise.models.results import METHOD_NAMES, Fit
+
+BETWEEN_UNITS = Parameter("variance", name="sigma2")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -47,6 +51,12 @@ class EdvFit(Fit):
     sampling_variance_proportion: float
     constrained: bool
     left_out: pd.Series
+    row_name: ClassVar[str] = "Units"
+
+    @property
+    def llf(self) -> float:
+        """NaN: step two has no likelihood to compare."""
+        return np.nan
 
     @property
     def exog(self) -> pd.DataFrame:
@@ -62,7 +72,7 @@ class EdvFit(Fit):
         A fit from `nestwise.combine` has the means over its imputations, and no p value.
         """
         if self.imputations:
-            each = [fit.heterogeneity for fit in self.imputations if isinstance(fit, EdvFit)]
+            each = [fit.heterogeneity for fit in self.imputations]
             return pd.DataFrame(each).assign(p_value=np.nan).mean()
         if self.se is None or not ((self.se > 0) & np.isfinite(self.se)).all():
             raise DataError("Q and I2 need a positive standard error for every unit. Name them with se=.")
@@ -93,10 +103,19 @@ class EdvFit(Fit):
         coef[possible] = self.model.without(self.estimate, possible)[:, :k]
         return pd.DataFrame(coef, self.estimates.index, self.params.index)
 
-    def _clusters(self) -> pd.Series:
+    def lacks_likelihood(self) -> str:
+        return super().lacks_likelihood() or "is a step two, whose methods have no full likelihood"
+
+    def ordinary_r2(self) -> float:
+        return self.rsquared
+
+    def estimated_term(self) -> str:
+        return self.outcome.removeprefix("_b_")
+
+    def cluster_sizes(self) -> pd.Series:
         if self.cluster is None:
             return pd.Series(1, self.estimates.index)
-        codes, names = pd.factorize(self.design.frame[self.cluster])
+        codes, names = pd.factorize(self.design.frame[self.cluster], sort=True)
         return pd.Series(np.bincount(codes), pd.Index(names, name=self.cluster))
 
     def _facts(self) -> dict[str, str]:

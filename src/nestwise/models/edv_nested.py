@@ -1,17 +1,19 @@
 """A step two with a random intercept: what its formula and data must be, and its result."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nestwise import limits
-from nestwise.analysis.combining import averaged
+from nestwise.analysis.imputations import averaged
+from nestwise.analysis.strata import Stratum
 from nestwise.design.formula import Formula
 from nestwise.errors import DataError, UsageError
 from nestwise.estimators.meta_regression.estimator import NestedEdvModel
-from nestwise.inference.boundary import standard_errors
+from nestwise.estimators.parameters import positions
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.reporting import on_boundary
 from nestwise.models.results import METHOD_NAMES
@@ -23,22 +25,39 @@ class NestedEdvFit(EdvFit):
 
     Attributes
     ----------
-    varcomp : DataFrame
-        The variances of the true coefficients between groups, and between the units of one (`sigma2`).
-    random_effects : Series
-        Each group's predicted departure from the regression.
+    groups : Index
+        Their labels.
     """
 
     model: NestedEdvModel
-    varcomp: pd.DataFrame
-    random_effects: pd.Series
+    groups: pd.Index
+
+    @property
+    def varcomp(self) -> pd.DataFrame:
+        """The variances of the true coefficients between groups, and between the units of one (`sigma2`)."""
+        return self._estimates(positions(self.estimate.parameters, "variance"))
+
+    @property
+    def random_effects(self) -> pd.Series:
+        """Each group's predicted departure from the regression."""
+        return pd.Series(self.estimate.model.effects(self.estimate)[0][:, 0], self.groups, name="effect")
+
+    @property
+    def random_effects_se(self) -> pd.Series:
+        """The conditional standard deviations of `random_effects`, which take the estimates as known."""
+        return pd.Series(self.estimate.model.effect_errors(self.estimate)[0][:, 0], self.groups, name="se")
+
+    @cached_property
+    def strata(self) -> tuple[Stratum, ...]:
+        name, ones = str(self.cluster), np.ones((self.nobs, 1))
+        return (Stratum.of(self.estimate.parameters, name, self.groups, self.model.clusters, ones),)
 
     @averaged
     def leave_one_out(self) -> pd.DataFrame:
         """Return the coefficients without each whole group; NaN if the model cannot be fitted without it."""
-        groups, k = self.random_effects.index, len(self.params)
+        groups, k = self.groups, len(self.params)
         limits.within("groups to leave out in turn", len(groups), limits.LEFT_OUT_GROUPS, "See the leverage.")
-        possible = np.setdiff1d(np.arange(len(groups)), list(self.estimate.working.leaned_on))
+        possible = np.setdiff1d(np.arange(len(groups)), list(self.estimate.working.sole_clusters))
         coef = np.full((len(groups), k), np.nan)
         coef[possible] = self.model.without(self.estimate, possible)[:, :k]
         return pd.DataFrame(coef, groups, self.params.index)
@@ -46,7 +65,7 @@ class NestedEdvFit(EdvFit):
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
         del facts["Variance between units (sigma2)"]
-        facts["Outcome"] += f", in {len(self.random_effects):,} groups of {self.cluster}"
+        facts["Outcome"] += f", in {len(self.groups):,} groups of {self.cluster}"
         return facts | {"Standard errors": METHOD_NAMES[self.cov_type]}
 
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -97,7 +116,6 @@ def nested_fit(fields: dict[str, Any], groups: tuple[str, pd.Index]) -> NestedEd
     levels = f"between the groups of {groups[0]!r}", "between the units of a group"
     for level in (level for level, variance in zip(levels, variances, strict=True) if variance == 0):
         fields["notes"] += on_boundary(f"The variance of the true coefficients {level} is estimated at zero.")
-    errors = standard_errors(estimate.values, fields["uncertainty"].cov, model.n_coef)[-2:]
     return NestedEdvFit(
         title="Two-step analysis: multilevel step two (reml)",
         **fields,
@@ -106,8 +124,5 @@ def nested_fit(fields: dict[str, Any], groups: tuple[str, pd.Index]) -> NestedEd
         sigma2=float(sigma2),
         sampling_variance_proportion=float(model.variances.mean() / (tau2 + sigma2 + model.variances.mean())),
         constrained=not variances.all(),
-        varcomp=pd.DataFrame({"estimate": variances, "se": errors}, list(estimate.names[-2:])),
-        random_effects=pd.Series(
-            model.effects(estimate)[0][:, 0], groups[1].rename(groups[0]), name="effect"
-        ),
+        groups=groups[1].rename(groups[0]),
     )

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nestwise.analysis.imputations import averaged_by_row
 from nestwise.design.matrices import variables
 from nestwise.design.outcomes import Response, new_offset
-from nestwise.errors import DataError, UsageError
+from nestwise.errors import DataError, NotApplicable, UsageError
 from nestwise.estimators.families import Binomial, Ordinal
 from nestwise.inference.boundary import standard_errors
 from nestwise.models.overdispersion import overdispersion_note
@@ -55,7 +56,7 @@ class FamilyFit(Fit):
     def dispersion(self) -> pd.Series:
         """The ``estimate`` and ``se`` of a in a negative binomial fit's variance ``mean + a * mean**2``."""
         if self.family != "negbin":
-            raise UsageError("Only a fit with family='negbin' has a dispersion.")
+            raise NotApplicable("Only a fit with family='negbin' has a dispersion.")
         error = standard_errors(self.estimate.values, self.uncertainty.cov, len(self.params))[-1]
         return pd.Series({"estimate": self.estimate.values[-1], "se": error}, name="dispersion")
 
@@ -65,9 +66,12 @@ class FamilyFit(Fit):
         return self.response.y
 
     @property
+    @averaged_by_row
     def resid(self) -> pd.Series:
         """The share of events, the count or the score, less `fittedvalues`."""
-        return self.design.unsort(self.response.observed - self._mean(self._linear(True)), "resid")
+        return self.design.unsort(
+            self.response.observed - self.inverse_link(self.fitted_linear(True)), "resid"
+        )
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a logit link's odds ratios, in the columns estimate, se, lower and upper.
@@ -82,6 +86,7 @@ class FamilyFit(Fit):
         self._require("log", "rate ratios")
         return self._ratios(alpha)
 
+    @averaged_by_row
     def probabilities(self, data: pd.DataFrame | None = None, effects: bool = True) -> pd.DataFrame:
         """Return an ordinal fit's probability of each category, for the rows that `predict` would take."""
         if not isinstance(family := self.response.family, Ordinal):
@@ -90,9 +95,9 @@ class FamilyFit(Fit):
         table = family.probabilities(linear.to_numpy(), self._own)
         return pd.DataFrame(table, linear.index, list(self.response.labels))
 
-    @property
-    def _link(self) -> str:
-        return self.link
+    def trials(self) -> Floats:
+        family = self.response.family
+        return np.ones(self.nobs) * (family.sizes if isinstance(family, Binomial) else 1.0)
 
     @property
     def _own(self) -> Floats:
@@ -106,7 +111,7 @@ class FamilyFit(Fit):
     def _require(self, link: str, what: str) -> None:
         if self.link != link:
             other = f" Use {self._ratio_name}_ratios." if self._ratio_name else ""
-            raise UsageError(f"Only a {link} link has {what}, and this fit's is {self.link}.{other}")
+            raise NotApplicable(f"Only a {link} link has {what}, and this fit's is {self.link}.{other}")
 
     def _ratios(self, alpha: float) -> pd.DataFrame:
         """Return exp(coefficient), its delta-method standard error, and the exponentiated interval."""
@@ -125,45 +130,31 @@ class FamilyFit(Fit):
             allowed = {"1": "0 or 1", "inf": "counts"}.get(top, f"whole numbers from 0 to {top}")
             raise DataError(f"The outcomes to refit must be {allowed}, but one is {outcomes[~valid][0]:g}.")
 
-    @property
-    def _cuts(self) -> np.ndarray:
-        return np.arange(len(self.params)) >= len(self.params) - self.response.family.n_cuts
-
-    def _residual(self, values: Floats) -> float:
+    def row_variance(self, values: Floats) -> float:
         family = self.response.family
         return family.latent_variance(family.own_of(values, len(self.params)), self._mean_count)
 
     @cached_property
     def _mean_count(self) -> float:
-        return float(np.average(self.response.y, weights=self.design.weights))
+        return float(self.row_shares @ self.response.y)
 
-    def _predictors(self) -> list[str]:
+    def predictors(self) -> list[str]:
         offsets = [name for text in self.design.formula.offsets for name in variables(f"I({text})")]
-        return super()._predictors() + offsets
+        return super().predictors() + offsets
 
-    def _mean(self, linear: Floats) -> Floats:
-        return self.response.family.mean(linear, self._own)
+    def inverse_link(self, linear: Floats, values: Floats | None = None) -> Floats:
+        family = self.response.family
+        return family.mean(linear, self._own if values is None else family.own_of(values, len(self.params)))
 
-    def _columns(self) -> Floats:
-        return self._as_fitted(self.design.fixed.values)
-
-    def _new_columns(self, frame: pd.DataFrame) -> Floats:
-        return self._as_fitted(Fit._new_columns(self, frame))
-
-    def _as_fitted(self, columns: Floats) -> Floats:
-        """Keep the columns of `params`, with zeros for the cut points."""
-        at = pd.Index(self.design.fixed.names).get_indexer(self.params.index)
-        return np.where(at >= 0, columns[:, at], 0.0)
-
-    def _reads(self, effects: bool) -> list[str]:
+    def columns_read(self, effects: bool) -> list[str]:
         offsets = [name for text in self.design.formula.offsets for name in variables(f"I({text})")]
-        return super()._reads(effects) + offsets
+        return super().columns_read(effects) + offsets
 
-    def _offset(self, frame: pd.DataFrame | None = None) -> Floats | float:
+    def offset(self, frame: pd.DataFrame | None = None) -> Floats | float:
         return self.response.offset if frame is None else new_offset(self.design, frame)
 
     def _notes(self) -> tuple[str, ...]:
-        first = self.imputations[0] if self.imputations else self
+        first = self.single_fits[0]
         return super()._notes() + overdispersion_note(first.estimate, self.cov_type)
 
     def _facts(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ from nestwise.design.formula import parse
 from nestwise.design.outcomes import Response, choose_link, code_response
 from nestwise.design.random_terms import RandomPart, mixed_design
 from nestwise.design.weights import GroupWeights, WeightColumns
-from nestwise.errors import DataError, FitError, UsageError, choose
+from nestwise.errors import DataError, FitError, UsageError, caution, choose
 from nestwise.estimators.crossed.generalised import LaplaceModel
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate
 from nestwise.estimators.quadrature.bernoulli.estimator import BernoulliModel
@@ -21,7 +21,7 @@ from nestwise.inference.boundary import NO_DISPERSION, standard_errors
 from nestwise.models.family_fit import model_name
 from nestwise.models.glmm_fit import GeneralisedMixedFit
 from nestwise.models.overdispersion import refuse_overdispersion
-from nestwise.models.reporting import caution, multilevel_fields, no_maximum, on_boundary
+from nestwise.models.reporting import multilevel_fields, no_maximum, on_boundary
 from nestwise.models.separation import refuse_separation
 from nestwise.models.structure import general_arrays, has_fast_path, refuse_weights
 from nestwise.numerics import status
@@ -137,15 +137,12 @@ def glmm(
             "Leave n_quad out." if feasible else "Quadrature is feasible for at most three random effects."
         )
         notes += (f"In small groups the Laplace approximation misjudges the variances. {remedy}",)
-    fields = multilevel_fields(design, estimate, options, notes, len(model.pairs))
-    if response.family.rigid:
+    fields = multilevel_fields(design, estimate, options, notes)
+    if response.family.may_be_overdispersed:
         refuse_overdispersion(estimate, asked, fields["uncertainty"])
-    residual = response.family.latent_variance(own, float(np.average(response.y, weights=design.weights)))
     levels = ("Two-level", "Three-level")[len(design.levels) - 1] if has_fast_path(design) else "Multilevel"
     return GeneralisedMixedFit(
         title=f"{levels} {model_name(response)} model, by maximum likelihood",
-        icc=random.icc(tau, residual, design.level_weights.overall if design.level_weights else None),
-        residual_variance=residual,
         random=random,
         response=response,
         n_quad=points,
@@ -159,8 +156,8 @@ def _model(
     """Return the tuned model where it applies, else that by quadrature, and else that for any groupings."""
     _check_information(design, random, response)
     family, fixed, (*upper, groups) = response.family, response.fixed_part(design.fixed), design.levels
-    names = (*fixed.names, *random.labels(), *family.own_names[family.n_cuts :])
-    arrays: dict[str, Any] = {"names": names, "x": fixed.values, "y": response.y}
+    parameters = response.parameters(fixed, random.parameters)
+    arrays: dict[str, Any] = {"parameters": parameters, "x": fixed.values, "y": response.y}
     if not has_fast_path(design):
         if n_quad not in (None, 1):
             raise UsageError(
@@ -184,7 +181,7 @@ def _model(
 
 def _check_information(design: ModelFrame, random: RandomPart, response: Response) -> None:
     """Refuse data in which a variance is infinite, or nested data in which it has no one value."""
-    spread = response.family.link == "log" or response.family.rigid
+    spread = response.family.link == "log" or response.family.may_be_overdispersed
     for groups in (groups for groups in random.groupings[::-1] if not spread and groups.fixes(response.y)):
         raise DataError(
             f"{design.formula.outcome!r} does not vary inside any group of {groups.name!r}, so the variance "

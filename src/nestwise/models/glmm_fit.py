@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nestwise.analysis.imputations import averaged
 from nestwise.models.family_fit import FamilyFit
 from nestwise.models.mixed_fit import MixedFit
 
@@ -18,13 +19,19 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
     ----------
     n_quad : int
         The quadrature points in each dimension, at the end. 1 is the Laplace approximation.
-    residual_variance : float
-        The variance that `icc` gives the rows. On the latent scale it is pi squared over 3 (logit), 1
-        (probit) or pi squared over 6 (cloglog). On the log scale it is log(1 + 1 / mean count + dispersion).
     """
 
     n_quad: int
-    residual_variance: float
+
+    @property
+    @averaged
+    def residual_variance(self) -> float:
+        """The variance that `icc` gives the rows.
+
+        On the latent scale it is pi squared over 3 (logit), 1 (probit) or pi squared over 6 (cloglog). On the
+        log scale it is log(1 + 1 / mean count + dispersion).
+        """
+        return self.row_variance(self.estimate.values)
 
     @property
     def median_odds_ratio(self) -> pd.Series:
@@ -42,13 +49,16 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
         return self._median_ratio
 
     @property
+    @averaged
     def _median_ratio(self) -> pd.Series:
         variances = self.icc * self.residual_variance / (1 - self.icc.sum())
         return np.exp(np.sqrt(2 * variances) * special.ndtri(0.75))
 
+    def _icc_scale(self) -> str:
+        return " (log scale, at the mean count)" if self.link == "log" else " (latent scale)"
+
     def _facts(self) -> dict[str, str]:
-        scale = "log scale, at the mean count" if self.link == "log" else "latent scale"
-        facts = {f"ICC ({scale})" if key == "ICC" else key: text for key, text in super()._facts().items()}
+        facts = super()._facts()
         if self._ratio_name:
             ratios = ", ".join(f"{name} {ratio:.3g}" for name, ratio in self._median_ratio.items())
             facts[f"Median {self._ratio_name} ratio"] = ratios

@@ -13,6 +13,7 @@ from nestwise.estimators.crossed.linear import CrossedLinearModel
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.linear.estimator import LinearModel
 from nestwise.estimators.linear.rows import unexplained, variances_identified
+from nestwise.estimators.parameters import RESIDUAL, coefficients
 from nestwise.models.lmm_fit import LinearMixedFit
 from nestwise.models.reporting import multilevel_fields, no_maximum, on_boundary
 from nestwise.models.structure import general_arrays, has_fast_path, refuse_weights
@@ -83,9 +84,9 @@ def lmm(
     if weighting:
         refuse_weights(design, random)
     design = weighting.added_to(design, data)
-    y, variances, notes = design.outcome(), (*random.labels(), "var(Residual)"), design.dropped.notes()
+    y, notes = design.outcome(), design.dropped.notes()
     shared: dict[str, Any] = {"x": design.fixed.values, "y": y, "reml": bool(reml)}
-    shared["names"], found = (*design.fixed.names, *variances), design.level_weights
+    shared["parameters"] = (*coefficients(design.fixed.products), *random.parameters, RESIDUAL)
     model = (
         LinearModel(**shared, **nested_arrays(design, random, scale_weights))
         if has_fast_path(design)
@@ -101,12 +102,9 @@ def lmm(
         notes += on_boundary(random.boundary_note(effects_cov, residual))
     return LinearMixedFit(
         title=f"Linear mixed model, by {'REML' if reml else 'maximum likelihood'}",
-        icc=random.icc(effects_cov, residual, found.overall if found else None),
         reml=bool(reml),
         random=random,
-        **multilevel_fields(
-            design, estimate, {"reml": bool(reml), "cov_type": cov_type}, notes, len(variances)
-        ),
+        **multilevel_fields(design, estimate, {"reml": bool(reml), "cov_type": cov_type}, notes),
     )
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from nestwise.analysis.strata import Stratum
 from nestwise.design.matrices import recode, variables
 from nestwise.design.random_terms import RandomPart
-from nestwise.models.results import MultilevelFit, by_fitted_group
+from nestwise.models.multilevel_fit import MultilevelFit
 from nestwise.models.structure import crossings
 from nestwise.numerics.arrays import Floats
 
@@ -32,73 +32,32 @@ class MixedFit(MultilevelFit):
         return self.random.covariance(self.estimate.values[len(self.params) :])
 
     @cached_property
-    def effects(self) -> tuple[Floats, ...]:
-        """The predicted effects (groups, effects) of each level, outermost first."""
-        return self.estimate.model.effects(self.estimate)
+    def strata(self) -> tuple[Stratum, ...]:
+        by_level = zip(self.design.levels, self._by_level(self.random.z), strict=True)
+        parameters = self.estimate.parameters
+        return tuple(
+            Stratum.of(parameters, level.name, level.labels, level.codes, z) for level, z in by_level
+        )
 
-    @property
-    def cov_re(self) -> dict[str, pd.DataFrame]:
-        """The covariance matrix of the random effects, for each level by name."""
-        whole = pd.DataFrame(self.effects_cov, list(self.random.names), list(self.random.names))
-        own = {level.name: self.random.levels == depth for depth, level in enumerate(self.design.levels)}
-        return {name: whole.loc[mask, mask] for name, mask in own.items()}
+    def effect_columns(self, frame: pd.DataFrame) -> list[Floats]:
+        return self._by_level(np.hstack([recode(text, matrix, frame) for text, matrix in self.random.terms]))
 
-    @property
-    def random_effects(self) -> dict[str, pd.DataFrame]:
-        """The predicted effects (conditional modes) of each level by name: a row for each group."""
-        return self._by_group(self.effects)
+    def predictors(self) -> list[str]:
+        return super().predictors() + self._random_predictors()
 
-    @property
-    def random_effects_se(self) -> dict[str, pd.DataFrame]:
-        """The conditional standard deviations of `random_effects`, which take the estimates as known."""
-        return self._by_group(self.estimate.model.effect_errors(self.estimate))
+    def columns_read(self, effects: bool) -> list[str]:
+        if not effects:
+            return super().columns_read(effects)
+        groups = [name for level in self.design.levels for name in level.keys]
+        return super().columns_read(effects) + self._random_predictors() + groups
+
+    def _random_predictors(self) -> list[str]:
+        return [name for text, _ in self.random.terms for name in variables(text)]
+
+    def _by_level(self, z: Floats) -> list[Floats]:
+        """Cut the columns of all random effects into those of each level."""
+        return [z[:, self.random.levels == depth] for depth in range(len(self.design.levels))]
 
     def _facts(self) -> dict[str, str]:
         crossed = crossings(self.random)
         return super()._facts() | ({"Crossed groups": crossed} if crossed else {})
-
-    def _strata(self) -> tuple[Stratum, ...]:
-        random, after = self.random, np.arange(len(self.params), len(self.estimate.values))
-        at = random.covariance((after + 1).astype(float)).astype(np.int64) - 1
-        return tuple(
-            Stratum(
-                random.groups[own[0]],
-                tuple(random.names[e] for e in own),
-                grouping.codes,
-                random.z[:, own],
-                at[np.ix_(own, own)],
-            )
-            for depth, grouping in enumerate(random.groupings)
-            for own in [np.flatnonzero(random.levels == depth)]
-        )
-
-    def _effect_columns(self, frame: pd.DataFrame | None) -> list[Floats]:
-        z = (
-            self.random.z
-            if frame is None
-            else np.hstack([recode(*term, frame) for term in self.random.terms])
-        )
-        return [z[:, self.random.levels == depth] for depth in range(len(self.design.levels))]
-
-    def _predictors(self) -> list[str]:
-        return super()._predictors() + [name for text, _ in self.random.terms for name in variables(text)]
-
-    def _effects(self) -> Floats:
-        by_row = [u[level.codes] for u, level in zip(self.effects, self.design.levels, strict=True)]
-        return (self.random.z * np.hstack(by_row)).sum(axis=1)
-
-    def _reads(self, effects: bool) -> list[str]:
-        random = [name for text, _ in self.random.terms for name in variables(text)]
-        groups = [name for level in self.design.levels for name in level.keys]
-        return super()._reads(effects) + (random + groups) * effects
-
-    def _new_effects(self, frame: pd.DataFrame) -> Floats:
-        own = [by_fitted_group(*pair, frame) for pair in zip(self.effects, self.design.levels, strict=True)]
-        return (np.hstack(self._effect_columns(frame)) * np.nan_to_num(np.hstack(own))).sum(axis=1)
-
-    def _by_group(self, arrays: tuple[Floats, ...]) -> dict[str, pd.DataFrame]:
-        names = pd.Index(self.random.names)
-        return {
-            level.name: pd.DataFrame(values, level.labels, names[self.random.levels == depth], copy=True)
-            for depth, (level, values) in enumerate(zip(self.design.levels, arrays, strict=True))
-        }

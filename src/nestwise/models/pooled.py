@@ -8,16 +8,17 @@ from nestwise.design.build import ModelFrame, build_design
 from nestwise.design.formula import parse
 from nestwise.design.matrices import Matrix, check_rank
 from nestwise.design.outcomes import Response, code_response
-from nestwise.errors import DataError, UsageError, choose
+from nestwise.errors import DataError, UsageError, caution, choose
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.families import LINKS
+from nestwise.estimators.parameters import RESIDUAL, coefficients
 from nestwise.estimators.single_level.generalised import GeneralisedModel
 from nestwise.estimators.single_level.pooled import CLUSTERED, PooledModel, SingleLevelModel
 from nestwise.inference.boundary import NO_DISPERSION, boundary_note
 from nestwise.models.absorbing import informative_rows, varying_columns
 from nestwise.models.family_fit import model_name
 from nestwise.models.pooled_fit import GeneralisedPooledFit, PooledFit, SingleLevelFit
-from nestwise.models.reporting import caution, fit_fields, no_maximum, on_boundary
+from nestwise.models.reporting import fit_fields, no_maximum, on_boundary
 from nestwise.models.separation import refuse_separation
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
@@ -83,10 +84,12 @@ def pooled(
         raise UsageError(f"cov_type={cov_type!r} needs the column of the clusters, as in cluster='school'.")
     choose("cov_type", cov_type, (None, "model", "robust") if cluster is None else (None, *CLUSTERED))
     by_default = cov_type is None and not robust
-    rigid = family == "poisson" or bool(parsed.counts)  # real counts often vary more than these allow
-    cluster = absorb if cluster is None and rigid and by_default else cluster
+    may_be_overdispersed = family == "poisson" or bool(
+        parsed.counts
+    )  # real counts often vary more than these allow
+    cluster = absorb if cluster is None and may_be_overdispersed and by_default else cluster
     usual = "robust" if robust or weights is not None else "model"
-    cov_type = cov_type or ("auto" if cluster is not None or (rigid and by_default) else usual)
+    cov_type = cov_type or ("auto" if cluster is not None or (may_be_overdispersed and by_default) else usual)
     groups, also = [] if cluster is None else [[cluster]], [] if absorb is None else [absorb]
     design = build_design(parsed, data, groups, weights, also)
     response = None if family == "gaussian" else code_response(design, family, link)
@@ -101,10 +104,10 @@ def pooled(
             f"{model.spanning.sum():,} are too many. Use cov_type='jackknife' or 'stata'."
         )
     notes = design.dropped.notes() + tuple(said for note in notes for said in caution(note))
-    if singular := estimate.status == status.BOUNDARY:
+    if estimate.status == status.BOUNDARY:
         notes += on_boundary(boundary_note([NO_DISPERSION]))
     fields = fit_fields(design, estimate, {"cov_type": cov_type}, notes)
-    fields |= {"llf": float(estimate.llf), "singular": singular, "cluster": cluster, "absorb": absorb}
+    fields |= {"cluster": cluster, "absorb": absorb}
     if response is None:
         return PooledFit(title="Pooled least squares", model=model, **fields)
     title = f"Pooled {model_name(response)} regression"
@@ -116,11 +119,17 @@ def single_level_model(
 ) -> SingleLevelModel:
     """Return least squares of `y` on `fixed`, or else the model of the `response`."""
     if response is None:
-        return PooledModel(names=(*fixed.names, "var(Residual)"), x=fixed.values, y=y, **options)
+        return PooledModel(
+            parameters=(*coefficients(fixed.products), RESIDUAL), x=fixed.values, y=y, **options
+        )
     fixed, family = response.fixed_part(fixed), response.family
-    names = (*fixed.names, *family.own_names[family.n_cuts :])
     return GeneralisedModel(
-        names=names, x=fixed.values, y=y, family=family, offset=response.offset, **options
+        parameters=response.parameters(fixed),
+        x=fixed.values,
+        y=y,
+        family=family,
+        offset=response.offset,
+        **options,
     )
 
 
@@ -138,7 +147,7 @@ def _model(
             design, response = design.only(used), response.take(used)
         units = pd.factorize(design.frame[absorb])[0]
         kept, omitted = varying_columns(design.fixed, units, absorb)
-        fixed = Matrix(design.fixed.values[:, kept], tuple(fixed.names[j] for j in kept))
+        fixed = design.fixed.take(kept)
         notes += omitted
     if design.levels and len(design.levels[0]) < 2:
         raise DataError("Clustered standard errors need at least two clusters. Check the cluster column.")

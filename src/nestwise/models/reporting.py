@@ -1,37 +1,20 @@
 """From an `Estimate` to the fields of a fit: its errors, and what a reader must be told about them."""
 
-import sys
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from nestwise.design.build import ModelFrame
 from nestwise.design.columns import name_index
 from nestwise.design.macro import labels
-from nestwise.errors import BoundaryWarning, DataError, FitError, NestwiseWarning, listing
+from nestwise.errors import BoundaryWarning, DataError, FitError, caution, listing
 from nestwise.estimators.estimate import Estimate, NoEstimate
-from nestwise.inference.boundary import standard_errors
-from nestwise.inference.sandwich import FEW_CLUSTERS, Uncertainty
-from nestwise.numerics import status
-
-_PACKAGE = str(Path(__file__).parents[1])
-
-
-def caution(note: str, kind: type[NestwiseWarning] = NestwiseWarning) -> tuple[str, ...]:
-    """Warn, at the user's own line, and return the `note` for the result."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(note, kind, stacklevel=level)
-    return (note,)
+from nestwise.inference.sandwich import FEW_CLUSTERS, FixedDf, Uncertainty
 
 
 def on_boundary(note: str) -> tuple[str, ...]:
-    """Do the same for a fit on the boundary."""
+    """Warn of a fit on the boundary, and return the `note` for the result."""
     return caution(note, BoundaryWarning)
 
 
@@ -62,10 +45,9 @@ def fit_fields(
             f"The jackknife cannot fit the model without {_named(design, clusters, [failure.cluster or 0])}: "
             "some term or variance rests on it. Remove the term, or choose another cov_type."
         ) from None
-    if found.unshown:
-        notes += caution(_unshown_note(estimate, found, design, clusters))
-    df = found.df(np.eye(len(terms)))
-    asymptotic = found.method in ("robust", "stata") or (found.method == "model" and np.isinf(df).all())
+    if found.single_cluster_terms:
+        notes += caution(_single_cluster_note(estimate, found, design, clusters))
+    asymptotic = found.method in ("robust", "stata") or (found.method == "model" and found.df == FixedDf())
     if asymptotic and design.levels and 0 < model.n_clusters < FEW_CLUSTERS:
         note = (
             f"With {model.n_clusters} clusters these intervals run too narrow; cov_type='jackknife' does not."
@@ -79,9 +61,6 @@ def fit_fields(
     return {
         "formula": design.formula.text,
         "params": pd.Series(estimate.coef, terms),
-        "cov": found.cov[: len(terms), : len(terms)],
-        "df": pd.Series(df, terms),
-        "nobs": len(design.rows),
         "cov_type": found.method,
         "notes": notes,
         "design": design,
@@ -104,31 +83,20 @@ def _weight_notes(design: ModelFrame, cov_type: str) -> tuple[str, ...]:
 
 
 def multilevel_fields(
-    design: ModelFrame, estimate: Estimate, options: dict[str, Any], notes: tuple[str, ...], variances: int
+    design: ModelFrame, estimate: Estimate, options: dict[str, Any], notes: tuple[str, ...]
 ) -> dict[str, Any]:
-    """Add those of a `MultilevelFit`, but for its ICCs. So many `variances` follow the coefficients."""
-    notes += _weight_notes(design, options["cov_type"])
-    fields, p = fit_fields(design, estimate, options, notes), estimate.model.n_coef
-    table = np.column_stack([estimate.values, standard_errors(estimate.values, fields["uncertainty"].cov, p)])
-    own = slice(p, p + variances)
-    return fields | {
-        "llf": estimate.llf,
-        "singular": estimate.status == status.BOUNDARY,
-        "n_groups": pd.Series(
-            np.array([len(v) for v in design.levels]), name_index(v.name for v in design.levels)
-        ),
-        "varcomp": pd.DataFrame(table[own], name_index(estimate.names[own]), name_index(("estimate", "se"))),
-        "singletons": int((design.levels[-1].sizes == 1).sum()),
-    }
+    """Return `fit_fields`, with the notes on the sampling weights of each level."""
+    return fit_fields(design, estimate, options, notes + _weight_notes(design, options["cov_type"]))
 
 
-def _unshown_note(
+def _single_cluster_note(
     estimate: Estimate, found: Uncertainty, design: ModelFrame, clusters: tuple[str, pd.Index] | None
 ) -> str:
-    leaned_on = list(estimate.working.leaned_on)
-    who = _named(design, clusters, leaned_on) if leaned_on else "an absorbed group's own cluster"
+    sole_clusters = list(estimate.working.sole_clusters)
+    who = _named(design, clusters, sole_clusters) if sole_clusters else "an absorbed group's own cluster"
+    terms = [estimate.names[j] for j in found.single_cluster_terms]
     return (
-        f"There is no standard error for {listing([estimate.names[j] for j in found.unshown], 5)}. The "
+        f"There is no standard error for {listing(terms, 5)}. The "
         f"estimate rests on {who} alone, so the residuals cannot show its variance, as with one treated "
         "cluster or a dummy for each. More such clusters would show it; so would a model's own errors, if "
         "one trusts them."

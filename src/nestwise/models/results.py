@@ -1,26 +1,22 @@
 """What every fit has. The models subclass these records and add their own parts."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nestwise.analysis import variances
-from nestwise.analysis.combining import averaged
-from nestwise.design.build import ModelFrame
-from nestwise.design.columns import complete_values
-from nestwise.design.macro import check_same_kind
-from nestwise.design.matrices import recode, variables
-from nestwise.design.nesting import Level
-from nestwise.design.weights import effective_sizes
+from nestwise.analysis.imputations import averaged_by_row
+from nestwise.design.columns import complete_values, name_index
 from nestwise.errors import DataError, UsageError, choose
-from nestwise.estimators.estimate import KINDS, Estimate, Refits
+from nestwise.estimators.estimate import KINDS, Refits
+from nestwise.estimators.parameters import Role, positions, product_label
+from nestwise.inference.boundary import standard_errors
 from nestwise.inference.coefficients import inference
-from nestwise.inference.sandwich import Uncertainty
 from nestwise.models.after_fit import AfterFit
-from nestwise.models.misfit import gap_note
 from nestwise.models.summary import Summary
+from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 
 METHOD_NAMES = {
@@ -41,12 +37,8 @@ class Fit(AfterFit):
 
     Attributes
     ----------
-    params, df : Series
-        The coefficients, and the degrees of freedom of their tests (infinite for z tests).
-    cov : (p, p) array
-        Their covariance, of the kind `cov_type`.
-    nobs : int
-        The number of rows used.
+    params : Series
+        The coefficients.
     cov_type : str
         The method that gave the errors. Where the default depends on the data, this says what it chose.
     notes : tuple of str
@@ -63,19 +55,42 @@ class Fit(AfterFit):
         The single fits, if this one is from `nestwise.combine`.
     """
 
-    title: str
-    formula: str
-    params: pd.Series
-    cov: Floats
-    df: pd.Series
-    nobs: int
     cov_type: str
-    design: ModelFrame
-    estimate: Estimate
-    uncertainty: Uncertainty
-    options: dict[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    imputations: tuple["Fit", ...] = ()
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return len(self.design.rows)
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance (p, p) of the coefficients, of the kind `cov_type`."""
+        return self.uncertainty.cov[: len(self.params), : len(self.params)]
+
+    @cached_property
+    def df(self) -> pd.Series:
+        """The degrees of freedom of the coefficients' tests: infinite for z tests."""
+        return pd.Series(self.uncertainty.df(np.eye(len(self.params))), self.params.index)
+
+    @property
+    def family(self) -> str:
+        """The outcome's distribution: ``"gaussian"``, or the `family` that the call named."""
+        return "gaussian"
+
+    @property
+    def llf(self) -> float:
+        """The maximised log-likelihood, of the kind that the summary names; NaN if there is none."""
+        return float(self.estimate.llf)
+
+    @property
+    def singular(self) -> bool:
+        """Whether the maximum lies on the boundary, as with a variance of zero."""
+        return self.estimate.status == status.BOUNDARY
+
+    @property
+    def converged(self) -> bool:
+        """Always true: a fit that does not converge raises `FitError` instead."""
+        return True
 
     @property
     def bse(self) -> pd.Series:
@@ -104,19 +119,35 @@ class Fit(AfterFit):
         """Return a row for each term: estimate, se, statistic, df, p_value, lower, upper."""
         return inference(self.params, self.bse.to_numpy(), self.df.to_numpy(), alpha)
 
-    @averaged
+    def parameters(self, *roles: Role) -> pd.DataFrame:
+        """Return a row for each parameter, or for those with some `roles`, such as ``"variance"``.
+
+        The columns are ``role``, ``level``, ``variables``, the bounds ``lowest`` and ``highest``,
+        ``estimate`` and ``se``.
+        """
+        table = self.estimate.parameters
+        chosen = positions(table, *roles) if roles else list(range(len(table)))
+        rows = [
+            (own.role, own.level, tuple(map(product_label, own.variables)), *own.bounds)
+            for own in (table[j] for j in chosen)
+        ]
+        found = self._estimates(chosen)
+        described = pd.DataFrame(rows, found.index, ["role", "level", "variables", "lowest", "highest"])
+        return described.assign(estimate=found["estimate"].to_numpy(), se=found["se"].to_numpy())
+
+    @averaged_by_row
     def code(self, data: pd.DataFrame | None = None) -> pd.DataFrame:
         """Return the coefficients' columns for the rows of `data` (NaN if incomplete), or the fitted ones."""
         if data is None:
             order = np.argsort(self.design.rows)
             return pd.DataFrame(
-                self._columns()[order], self.design.index[self.design.rows[order]], self.params.index
+                self.fitted_columns()[order], self.design.index[self.design.rows[order]], self.params.index
             )
-        frame = complete_values(data, self._reads(effects=False))
-        coded = pd.DataFrame(self._new_columns(frame), frame.index, self.params.index)
+        frame = complete_values(data, self.columns_read(effects=False))
+        coded = pd.DataFrame(self.new_columns(frame), frame.index, self.params.index)
         return coded.reindex(range(len(data))).set_axis(data.index)
 
-    @averaged
+    @averaged_by_row
     def predict(self, data: pd.DataFrame | None = None, effects: bool = True) -> pd.Series:
         """Return the expected outcome for the rows of `data` (NaN if incomplete), or for the fitted rows.
 
@@ -125,15 +156,17 @@ class Fit(AfterFit):
         not the average over groups.
         """
         linear = self.linear_predictor(data, effects)
-        return pd.Series(self._mean(linear.to_numpy()), linear.index, name="predicted")
+        return pd.Series(self.inverse_link(linear.to_numpy()), linear.index, name="predicted")
 
+    @averaged_by_row
     def linear_predictor(self, data: pd.DataFrame | None = None, effects: bool = True) -> pd.Series:
         """Return the same as `predict` on the scale of the link, with any offset."""
         if data is None:
-            return self.design.unsort(self._linear(effects))
-        frame = complete_values(data, self._reads(effects))
-        linear = self._new_columns(frame) @ np.nan_to_num(self.params.to_numpy()) + self._offset(frame)
-        linear += self._new_effects(frame) if effects else 0
+            return self.design.unsort(self.fitted_linear(effects))
+        frame = complete_values(data, self.columns_read(effects))
+        linear = self.new_columns(frame) @ np.nan_to_num(self.params.to_numpy()) + self.offset(frame)
+        if effects:
+            linear += self.new_effects(frame)
         return pd.Series(linear, frame.index).reindex(range(len(data))).set_axis(data.index)
 
     @property
@@ -142,15 +175,10 @@ class Fit(AfterFit):
         return self.predict().rename("fitted")
 
     @property
-    @averaged
+    @averaged_by_row
     def resid(self) -> pd.Series:
         """The outcome less `fittedvalues`."""
-        return self.design.unsort(self.observed - self._mean(self._linear(True)), "resid")
-
-    @property
-    def observed(self) -> Floats:
-        """The outcome as the model has it (rows,), sorted as in `design`."""
-        return self.design.outcome()
+        return self.design.unsort(self.observed - self.inverse_link(self.fitted_linear(True)), "resid")
 
     def loglik(self, values: Floats) -> float:
         """Return the log-likelihood at other `values` of the parameters ``estimate.names``."""
@@ -197,52 +225,42 @@ class Fit(AfterFit):
         """Return the facts, tables and notes, which print as text and show as HTML in a notebook."""
         return Summary(self.title, self._facts(), self._tables(), self._notes())
 
-    # A model overrides these as it must. Fitted rows are sorted, and a `frame` has complete new rows.
+    def fitted_linear(self, effects: bool) -> Floats:
+        """Return the linear predictor of the sorted rows, with or without their groups' `effects`."""
+        fixed = self.fitted_columns() @ np.nan_to_num(self.params.to_numpy()) + self.offset()
+        return fixed + self.fitted_effects() if effects else fixed
+
+    # A kind of fit overrides these as it must, and those of `Fitted`.
+
+    def fitted_effects(self) -> Floats | float:
+        """Return what the groups' predicted or absorbed effects add to each sorted row."""
+        return 0.0
+
+    def new_effects(self, frame: pd.DataFrame) -> Floats | float:
+        """Return the same for complete new rows."""
+        return 0.0
 
     def _check_outcomes(self, outcomes: Floats) -> None:
         if not np.isfinite(outcomes).all():
             raise DataError("The outcomes to refit must be finite numbers in every fitted row.")
 
-    def _explained(self) -> tuple[Floats, Floats | float]:
-        """The fixed part of each row, and any variance that it leaves out, by level from the top."""
-        return self._linear(not self._strata()) - self._offset(), 0.0
-
-    def _with_value(self, at: int, change: float) -> Self:
-        """The fit with one parameter of its `estimate` moved."""
-        values = self.estimate.values + change * (np.arange(len(self.estimate.values)) == at)
-        return replace(self, estimate=replace(self.estimate, values=values))
-
-    def _mean(self, linear: Floats) -> Floats:
-        return linear
-
-    def _columns(self) -> Floats:
-        return self.design.fixed.values
-
-    def _effects(self) -> Floats | float:
-        return 0.0
-
-    def _reads(self, effects: bool) -> list[str]:
-        return list(variables(self.design.formula.fixed))
-
-    def _new_columns(self, frame: pd.DataFrame) -> Floats:
-        return recode(self.design.formula.fixed, self.design.fixed, frame)
-
-    def _new_effects(self, frame: pd.DataFrame) -> Floats | float:
-        return 0.0
-
-    def _offset(self, frame: pd.DataFrame | None = None) -> Floats | float:
-        return 0.0
-
-    def _linear(self, effects: bool) -> Floats:
-        fixed = self._columns() @ np.nan_to_num(self.params.to_numpy()) + self._offset()
-        return fixed + (self._effects() if effects else 0)
+    def _estimates(self, chosen: list[int]) -> pd.DataFrame:
+        """Return the ``estimate`` and ``se`` of the parameters at these positions."""
+        values, names = self.estimate.values, self.estimate.names
+        table = np.column_stack([values, standard_errors(values, self.uncertainty.cov, len(self.params))])
+        return pd.DataFrame(
+            table[chosen], name_index(names[j] for j in chosen), name_index(("estimate", "se"))
+        )
 
     def _notes(self) -> tuple[str, ...]:
         return self.notes
 
     def _facts(self) -> dict[str, str]:
         errors = METHOD_NAMES.get(self.cov_type, self.cov_type)
-        return {"Formula": self.formula, "Observations": f"{self.nobs:,}", "Standard errors": errors}
+        facts = {"Formula": self.formula, "Observations": f"{self.nobs:,}", "Standard errors": errors}
+        if not np.isnan(self.llf):
+            facts[KINDS[self.estimate.kind]] = f"{self.llf:,.3f}"
+        return facts
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return {"Coefficients": self.tidy().assign(FMI=self.fmi) if self.imputations else self.tidy()}
@@ -252,96 +270,3 @@ class Fit(AfterFit):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class LikelihoodFit(Fit):
-    """A fit with a maximised log-likelihood `llf`, which is `singular` if it lies on the boundary.
-
-    `converged` is always true: a fit that does not converge raises `FitError` instead.
-    """
-
-    llf: float
-    singular: bool = False
-    converged: bool = True
-
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion, which counts every parameter. A pseudo-likelihood has none: NaN."""
-        return self._criterion(2.0)
-
-    @property
-    def bic(self) -> float:
-        """The Bayesian criterion, with the rows as the sample size. A pseudo-likelihood has none."""
-        return self._criterion(float(np.log(self.nobs)))
-
-    @property
-    def n_params(self) -> int:
-        """The number of parameters that were estimated."""
-        return int(np.isfinite(self.estimate.values).sum())
-
-    def _criterion(self, penalty: float) -> float:
-        return np.nan if self.estimate.kind == "pseudo" else -2 * self.llf + penalty * self.n_params
-
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | (
-            {} if self.imputations else {KINDS[self.estimate.kind]: f"{self.llf:,.3f}"}
-        )
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class MultilevelFit(LikelihoodFit):
-    """A fit with variance at several levels.
-
-    Attributes
-    ----------
-    n_groups, icc : Series
-        By level, outermost first: the number of groups, and the level's share of the variance.
-    varcomp : DataFrame
-        Variances and covariances on the data's scale, in the columns ``estimate`` and ``se``.
-    singletons : int
-        The number of innermost groups with one row.
-    """
-
-    n_groups: pd.Series
-    icc: pd.Series
-    varcomp: pd.DataFrame
-    singletons: int = 0
-
-    variance_intervals = variances.variance_intervals
-
-    @property
-    def effective_sizes(self) -> pd.Series:
-        """Kish's effective sample size of each level and of the ``"rows"``: their number, without weights."""
-        return effective_sizes(self.design)
-
-    def _notes(self) -> tuple[str, ...]:
-        first = (self.imputations or (self,))[0]
-        return self.notes + (
-            gap_note(first.design, first.estimate) if self.cov_type in ("model", "widened") else ()
-        )
-
-    def _facts(self) -> dict[str, str]:
-        groups = ", ".join(f"{name} {count:,}" for name, count in self.n_groups.items())
-        facts = {"Groups": groups + (f" ({self.singletons:,} with one row)" if self.singletons else "")}
-        if self.design.level_weights is not None:
-            facts["Effective sizes"] = ", ".join(
-                f"{name} {n:,.0f}" for name, n in self.effective_sizes.items()
-            )
-        return (
-            super()._facts()
-            | facts
-            | {
-                "ICC": ", ".join(f"{name} {share:.3f}" for name, share in self.icc.items()),
-            }
-        )
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return super()._tables() | {"Variance components": self.varcomp}
-
-
-def by_fitted_group(values: Floats, level: Level, frame: pd.DataFrame) -> Floats:
-    """Return the `values` (groups, c) of each new row's group of `level`, or NaN if it was not fitted."""
-    for name, fitted in level.keys.items():
-        check_same_kind(name, fitted, frame[name], "the new table")
-    return pd.DataFrame(values, level.labels).reindex(frame.set_index(list(level.keys)).index).to_numpy()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nestwise.analysis.margins import either_side, jumps, values_of
+from nestwise.analysis.steps import either_side, jumps, values_of
 from nestwise.design.build import ModelFrame
 from nestwise.design.matrices import recode, variables
 from nestwise.design.outcomes import Response

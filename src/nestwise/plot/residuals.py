@@ -30,13 +30,13 @@ def diagnostics(fit: Fit) -> Figure:
     errors. A combined fit shows its first imputation, since averaged residuals are too small.
     """
     fit = (fit.imputations or (fit,))[0]
-    effects = [(stratum, e) for stratum in fit._strata() for e in stratum.effects][:_MOST_EFFECTS]
+    effects = [(stratum, e) for stratum in fit.strata for e in stratum.effects][:_MOST_EFFECTS]
     fig, axes = plt.subplots(
         1 + len(effects), 2, figsize=(WIDTH, 0.3 + 2.4 * (1 + len(effects))), squeeze=False
     )
     resid, predicted = fit.resid.to_numpy(), fit.predict(effects=not effects).to_numpy()
     seen = np.isfinite(resid)
-    if fit._link == "identity":
+    if fit.link == "identity":
         if (weights := getattr(fit, "weights", None)) is not None:
             resid = resid * np.sqrt(weights.to_numpy() / weights.mean())
         _against(axes[0, 0], predicted[seen], resid[seen], "Residual")
@@ -45,7 +45,7 @@ def diagnostics(fit: Fit) -> Figure:
         _binned(axes[0, 0], predicted, resid)
         axes[0, 1].remove()
     axes[0, 0].set_title("Rows", loc="left")
-    by_sorted_row = fit._linear(False)
+    by_sorted_row = fit.fitted_linear(False)
     for (left, right), (stratum, effect) in zip(axes[1:], effects, strict=True):
         table = _effects(fit, stratum, effect)
         means = np.bincount(stratum.codes, by_sorted_row) / np.bincount(stratum.codes)
@@ -73,7 +73,7 @@ def caterpillar(fit: Fit, level: str | None = None, effect: str | None = None) -
     deviations to each side; a contextual fit has none. Of more than 70 groups, all are drawn, and the 15 at
     each end are named.
     """
-    if not (strata := {stratum.name: stratum for stratum in fit._strata()}):
+    if not (strata := {stratum.name: stratum for stratum in fit.strata}):
         raise UsageError("This fit has no random effects to draw. Use nw.lmm, nw.glmm or nw.contextual.")
     choose("level", level := next(iter(strata)) if level is None else level, strata)
     stratum = strata[level]
@@ -105,11 +105,10 @@ def caterpillar(fit: Fit, level: str | None = None, effect: str | None = None) -
 
 def _effects(fit: Fit, stratum: Stratum, effect: str) -> pd.DataFrame:
     """Return each group's ``estimate`` and conditional ``se``, which is NaN where the model has none."""
-    estimate = fit.random_effects[stratum.name][effect]  # type: ignore[attr-defined]
-    errors = getattr(fit, "random_effects_se", None)
-    return pd.DataFrame(
-        {"estimate": estimate, "se": np.nan if errors is None else errors[stratum.name][effect]}
-    )
+    depth, column = fit.strata.index(stratum), stratum.effects.index(effect)
+    model = fit.estimate.model
+    estimates, errors = model.effects(fit.estimate)[depth], model.effect_errors(fit.estimate)[depth]
+    return pd.DataFrame({"estimate": estimates[:, column], "se": errors[:, column]}, stratum.labels)
 
 
 def _against(ax: Axes, x: Floats, y: Floats, label: str) -> None:

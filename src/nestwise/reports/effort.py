@@ -44,7 +44,7 @@ def sandwich_stands_in(fit: Fit) -> bool:
     if estimate.model.n_clusters < _MANY_CLUSTERS or fit_cost(design, estimate, jackknife=True) <= _SLOW:
         return False
     leverage = estimate.working.leverage
-    return bool(leverage.max() / leverage.sum() < _MOST_LEVERAGE and not estimate.working.leaned_on)
+    return bool(leverage.max() / leverage.sum() < _MOST_LEVERAGE and not estimate.working.sole_clusters)
 
 
 def affordable(fit: Fit, most: int) -> int:

@@ -240,7 +240,7 @@ def _facts_of(fit: Fit, names: Names) -> dict[str, float]:
         facts["R²"] = getattr(fit, "rsquared", np.nan)
         if isinstance(fit, MixedFit):
             facts |= {f"R², {kind}": share for kind, share in fit.r2.iloc[:2].items()}
-    facts[KINDS[fit.estimate.kind].partition(" of ")[0]] = getattr(fit, "llf", np.nan)
+    facts[KINDS[fit.estimate.kind].partition(" of ")[0]] = fit.llf
     if fit.estimate.kind == "ML":  # no other kind compares models with different predictors
         facts |= {"AIC": getattr(fit, "aic", np.nan), "BIC": getattr(fit, "bic", np.nan)}
     return facts

@@ -204,13 +204,17 @@ class ContextualModel(Model):
         variances = self.parts(estimate.values).residual / self.sample.scale[-1] ** 2
         return working_model(data, variances, coefficient_map(self.sample, self.m)[self.terms][:, known])
 
-    def unshown(self, estimate: Estimate) -> tuple[int, ...]:
+    def single_cluster_terms(self, estimate: Estimate) -> tuple[int, ...]:
         data = self._manifest[0]  # least squares finds a leverage of 1 too, and much sooner
         inverse = np.zeros((data.means.shape[1],) * 2)
         inverse[:-1, :-1] = np.linalg.inv(np.add(*cross_products(data))[:-1, :-1])
         between = data.sizes * overall_weights(data) * np.einsum("ja,ja->j", data.means @ inverse, data.means)
         within = np.einsum("kab,ab->k", data.within, inverse[data.varying[:, None], data.varying])
-        return estimate.working.unshown if (run_sums(between, data.first) + within).max() > 0.999 else ()
+        return (
+            estimate.working.single_cluster_terms
+            if (run_sums(between, data.first) + within).max() > 0.999
+            else ()
+        )
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         best, levels, back, origin = estimate.point

@@ -40,8 +40,8 @@ class LaplaceModel(CrossedModel):
         return self.n_coef + len(self.pairs) + len(self.family.own_names) - self.family.n_cuts
 
     @property
-    def rigid(self) -> bool:
-        return self.family.rigid
+    def may_be_overdispersed(self) -> bool:
+        return self.family.may_be_overdispersed
 
     def points(self, estimate: Estimate) -> int:
         """Return the quadrature points in each dimension: Laplace's approximation is the rule with one."""
@@ -49,7 +49,10 @@ class LaplaceModel(CrossedModel):
 
     def fit(self) -> Estimate:
         surface, family = self._surface, self.family
-        spread, basis = family.link == "log" or family.rigid, self._design[0] / np.sqrt(len(self.y))
+        spread, basis = (
+            family.link == "log" or family.may_be_overdispersed,
+            self._design[0] / np.sqrt(len(self.y)),
+        )
         if not (
             self._basis.identified.all()
             and identified(

@@ -74,6 +74,11 @@ class NestedEdvModel(EdvModel):
     def effects(self, estimate: Estimate) -> tuple[Floats, ...]:
         return (estimate.values[-2] * run_sums(estimate.point.solved[0], self._sorted[1])[:, None],)
 
+    def effect_errors(self, estimate: Estimate) -> tuple[Floats, ...]:
+        tau2, sigma2 = estimate.values[-2:]
+        precision = np.bincount(self.clusters, 1 / (sigma2 + self.variances))
+        return (np.sqrt(tau2 / (1 + tau2 * precision))[:, None],)
+
     def leverage(self, estimate: Estimate) -> Floats:
         """Return the diagonal (J,) of the whitened regression's hat matrix."""
         return (estimate.working.basis**2).sum(axis=1)[np.argsort(self._sorted[0])]

@@ -89,16 +89,21 @@ def clustered(
     )
     if cov_type == "cr2":
         adjusted = BiasReduced.of(working)
-        return Uncertainty(cov_type, adjusted.cov(residuals), adjusted, working.unshown)
+        return Uncertainty(cov_type, adjusted.cov(residuals), adjusted, working.single_cluster_terms)
     scores, count = run_sums(working.weighted * residuals[:, None], starts), len(starts) - 1
     cov = stata_factor(n, max(count, 2), spent) * sandwich(working.back, scores.T @ scores)
-    return Uncertainty(cov_type, blank(cov, list(working.unshown)), FixedDf(count - 1), working.unshown)
+    return Uncertainty(
+        cov_type,
+        blank(cov, list(working.single_cluster_terms)),
+        FixedDf(count - 1),
+        working.single_cluster_terms,
+    )
 
 
-def unshown_remark(found: Uncertainty, identified: np.ndarray) -> tuple[str, ...]:
+def single_cluster_remark(found: Uncertainty, identified: np.ndarray) -> tuple[str, ...]:
     """Say so if a coefficient has no standard error."""
     return ("no standard error for what rests on one cluster alone",) * identified[
-        list(found.unshown)
+        list(found.single_cluster_terms)
     ].any().item()
 
 
@@ -131,7 +136,7 @@ def fit_linear(
         found = clustered(*arrays, clusters, np.vstack([np.eye(rank), transform]), cov_type, rank)
         cov, by_term = found.cov[:rank, :rank], blank(found.cov[rank:, rank:], ~identified)
         df = found.df(np.eye(len(found.cov))[rank:])
-        remarks = unshown_remark(found, np.append(np.zeros(rank, bool), identified))
+        remarks = single_cluster_remark(found, np.append(np.zeros(rank, bool), identified))
     else:
         scores = basis * residuals[:, None] if cov_type == "robust" else None
         cov = np.eye(rank) * rss / (n - rank) if scores is None else row_sandwich(np.eye(rank), scores, rank)

@@ -15,7 +15,7 @@ from nestwise.estimators.single_level.least_squares import (
     UnitEstimate,
     clustered,
     row_sandwich,
-    unshown_remark,
+    single_cluster_remark,
 )
 from nestwise.inference.sandwich import blank
 from nestwise.numerics import status
@@ -77,7 +77,7 @@ def fit_likelihood(
         )
         df = errors.df(np.eye(size)) if cov_type == "cr2" else np.inf
         unit = UnitEstimate(
-            coef, blank(errors.cov, ~identified), n, stats, df, unshown_remark(errors, identified)
+            coef, blank(errors.cov, ~identified), n, stats, df, single_cluster_remark(errors, identified)
         )
     return unit.placed(_among_all_cuts(p, present, family.n_cuts)) if isinstance(family, Ordinal) else unit
 

@@ -69,9 +69,9 @@ class SingleLevelModel(Model):
         """The number of coefficients, absorbed ones included."""
         return self.n_coef + (0 if self.units is None else int(self.units.max()) + (self.constant is None))
 
-    def unshown(self, estimate: Estimate) -> tuple[int, ...]:
+    def single_cluster_terms(self, estimate: Estimate) -> tuple[int, ...]:
         hidden = self.constant is not None and self.units is not None and not self.spanning.all()
-        return tuple(sorted({*estimate.working.unshown, *[self.constant] * hidden}))  # type: ignore[arg-type]
+        return tuple(sorted({*estimate.working.single_cluster_terms, *[self.constant] * hidden}))  # type: ignore[arg-type]
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         found, codes = np.full((len(clusters), self.n_params), np.nan), run_codes(self._starts)
@@ -88,13 +88,19 @@ class SingleLevelModel(Model):
             cov_type = "cr2" if self.has_cr2 else "stata"
         if cov_type in ("model", "jackknife"):
             return super().uncertainty(estimate, cov_type)
-        unshown = self.unshown(estimate)
+        single_cluster_terms = self.single_cluster_terms(estimate)
         if cov_type == "cr2":
             found = BiasReduced.of(estimate.working).uncertainty(self._residuals(estimate), estimate.cov)
-            return replace(found, cov=blank(found.cov, list(unshown)), unshown=unshown)
+            return replace(
+                found,
+                cov=blank(found.cov, list(single_cluster_terms)),
+                single_cluster_terms=single_cluster_terms,
+            )
         factor, df = self._as_stata(cov_type)
         cov = factor * self.cluster_cov(estimate, "robust")
-        return Uncertainty(cov_type, blank(cov, list(unshown)), FixedDf(df), unshown)
+        return Uncertainty(
+            cov_type, blank(cov, list(single_cluster_terms)), FixedDf(df), single_cluster_terms
+        )
 
     @property
     def has_cr2(self) -> bool:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nestwise.estimators.edv import EdvModel
 from nestwise.estimators.meta_regression.estimator import NestedEdvModel
-from nestwise.models.edv_fit import EdvFit
+from nestwise.models.edv_fit import BETWEEN_UNITS, EdvFit
 from nestwise.numerics.arrays import Floats
 from nestwise.planning.check.trial import Method, Trial
 
@@ -42,7 +42,9 @@ def edv_trial(fit: EdvFit) -> Trial:
 def _nested_trial(fit: EdvFit) -> Trial:
     """Set a multilevel step two against fgls1, with and without clustered errors."""
     own = fit.model
-    flat = EdvModel(names=(*fit.params.index, "sigma2"), x=own.x, y=own.y, variances=own.variances)
+    flat = EdvModel(
+        parameters=(*own.parameters[: own.n_coef], BETWEEN_UNITS), x=own.x, y=own.y, variances=own.variances
+    )
     methods = {
         "reml": Method(own, fit.options["cov_type"]),
         "fgls1": Method(flat, "auto"),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.errors import DataError, NestwiseWarning, UsageError
+from nestwise.estimators.parameters import Parameters
 from nestwise.estimators.single_level.pooled import SingleLevelModel
 from nestwise.models.family_fit import FamilyFit
 from nestwise.models.glmm import glmm
@@ -33,7 +34,7 @@ def mixed_trial(fit: MixedFit) -> Trial:
         )
     weights = None if design.weights is None else design.weights / design.weights.mean()
     flat = single_level_model(design.fixed, fit.observed, getattr(fit, "response", None), weights=weights)
-    flat = replace(flat, names=_apart(flat))
+    flat = replace(flat, parameters=_apart(flat))
     methods["pooled"] = Method(flat, "model" if design.weights is None else "robust")
     if model.n_clusters:
         methods["cluster-robust"] = Method(replace(flat, starts=design.levels[0].starts), "cr2")
@@ -65,7 +66,7 @@ def pooled_trial(fit: SingleLevelFit, groups: pd.Series | None, random: str) -> 
     trial = mixed_trial(source)
     own = "fixed effects" if fit.absorb else "cluster-robust" if fit.cluster else "pooled"
     methods = {name: method for name, method in trial.methods.items() if name != "laplace"}
-    model = replace(fit.model, names=_apart(fit.model))
+    model = replace(fit.model, parameters=_apart(fit.model))
     methods[own] = Method(model, fit.options["cov_type"], np.argsort(source.design.rows))
     notes = list(trial.notes)
     if random == "1":
@@ -74,9 +75,10 @@ def pooled_trial(fit: SingleLevelFit, groups: pd.Series | None, random: str) -> 
     return replace(trial, own=own, truth=source.params[terms].to_dict(), methods=methods, notes=notes)
 
 
-def _apart(model: SingleLevelModel) -> tuple[str, ...]:
+def _apart(model: SingleLevelModel) -> Parameters:
     """Name a pooled model's parameters so that its variance is not judged against the multilevel one's."""
-    return (*model.names[: model.n_coef], *["the pooled variance"] * (model.n_params - model.n_coef))
+    others = [own._replace(name=f"pooled {own.label}") for own in model.parameters[model.n_coef :]]
+    return (*model.parameters[: model.n_coef], *others)
 
 
 def _groups(fit: SingleLevelFit, groups: pd.Series | None) -> np.ndarray:

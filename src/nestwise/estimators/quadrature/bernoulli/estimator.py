@@ -1,8 +1,8 @@
 """Two-level logistic regression on arrays, by adaptive quadrature. Users' fits and studies both end here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -68,6 +68,10 @@ class BernoulliModel(NestedModel):
     def points(self, estimate: Estimate) -> int:
         """Return the quadrature points in each dimension with which the search ended."""
         return estimate.point.points
+
+    def with_points(self, points: int | None) -> Self:
+        feasible = len(self.blocks) in hermite.LADDERS
+        return replace(self, n_quad=points if feasible else 1)
 
     def loglik(self, values: Floats) -> float:
         _, back_x, back_z = self._prepared

@@ -1,9 +1,9 @@
 """Nested models of any family on arrays, by adaptive quadrature."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -104,6 +104,10 @@ class QuadratureModel(NestedModel):
         """Return the quadrature points in each dimension with which the search ended."""
         return estimate.point.points
 
+    def with_points(self, points: int | None) -> Self:
+        feasible = len(self.blocks) in hermite.LADDERS
+        return replace(self, n_quad=points if feasible else 1)
+
     def loglik(self, values: Floats) -> float:
         likelihood, p = self._likelihood(), self._slopes
         unmix = np.linalg.inv(self._random[1])
@@ -150,8 +154,8 @@ class QuadratureModel(NestedModel):
         return super().between() - max(self.family.n_cuts - 1, 0)
 
     @property
-    def rigid(self) -> bool:
-        return self.family.rigid
+    def may_be_overdispersed(self) -> bool:
+        return self.family.may_be_overdispersed
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         whole, (theta, axes, points, _) = self._at(estimate), estimate.point
