@@ -41,8 +41,20 @@ class Solutions(NamedTuple):
 def new_solutions(size: int, p: int, model: Structure) -> Solutions:
     """Allocate room for `size` samples, marked as not identified until they are fitted."""
     k, width = len(model.pairs), len(model.labels)
-    shapes = [(), (k,), (k, k), (k, k), (k, p), (k, p, p), (p,), (p, p), (width, width), (k, k), (p + k,) * 2]
-    return Solutions(np.full(size, status.NOT_IDENTIFIED), *(np.zeros((size, *shape)) for shape in shapes))
+    return Solutions(
+        status=np.full(size, status.NOT_IDENTIFIED),
+        deviance=np.zeros(size),
+        root=np.zeros((size, k)),
+        axes=np.zeros((size, k, k)),
+        hessian=np.zeros((size, k, k)),
+        beta_slopes=np.zeros((size, k, p)),
+        cov_slopes=np.zeros((size, k, p, p)),
+        beta=np.zeros((size, p)),
+        cov=np.zeros((size, p, p)),
+        triangle=np.zeros((size, width, width)),
+        jacobian=np.zeros((size, k, k)),
+        meat=np.zeros((size, p + k, p + k)),
+    )
 
 
 @kernel

@@ -26,8 +26,11 @@ def predict_effects(
         condition_effects(groups, state, tile, rows.clusters, gain, means, spreads)
     for e, prior in enumerate((gain * scale).sum(axis=1)):
         spreads[:, e] = np.sqrt(np.maximum(prior - spreads[:, e], 0.0))
-    levels = [np.s_[: len(rows.clusters) - 1, :outer]] * (outer > 0) + [np.s_[: len(rows.counts), outer:]]
-    return tuple(means[level] for level in levels), tuple(spreads[level] for level in levels)
+    inner = np.s_[: len(rows.counts), outer:]
+    if not outer:
+        return (means[inner],), (spreads[inner],)
+    top = np.s_[: len(rows.clusters) - 1, :outer]
+    return (means[top], means[inner]), (spreads[top], spreads[inner])
 
 
 def refit_without(rows: Rows, groups: Groups, model: Structure, state: State, clusters: Integers) -> Floats:
@@ -40,10 +43,12 @@ def refit_without(rows: Rows, groups: Groups, model: Structure, state: State, cl
     found = np.full((len(clusters), len(spread) + len(root)), np.nan)
     groups = groups._replace(stack=groups.stack.copy(), mask=groups.mask.copy())
     for position, k in enumerate(clusters):
+        # Empty the cluster's slots, and take its other rows out of the pooled products.
         tile = np.searchsorted(groups.firsts, k, side="right") - 1
-        slots = np.s_[tile, ..., slice(*groups.bounds[tile, k - groups.firsts[tile] :][:2])]
+        in_tile = k - groups.firsts[tile]
+        slots = np.s_[tile, ..., groups.bounds[tile, in_tile] : groups.bounds[tile, in_tile + 1]]
         own = rows.table[q:-1, 0, runs[k] : runs[k + 1]]
-        members = slice(*rows.clusters[k : k + 2])
+        members = slice(rows.clusters[k], rows.clusters[k + 1])
         stack, mask = groups.stack[slots].copy(), groups.mask[slots].copy()
         weights = rows.group_weights[members] * rows.cluster_weights[k] if len(rows.cluster_weights) else 1.0
         nobs = (weights * rows.counts[members]).sum()
@@ -54,6 +59,7 @@ def refit_without(rows: Rows, groups: Groups, model: Structure, state: State, cl
         groups.stack[slots], groups.mask[slots] = 0.0, 0.0
         best = maximise(rest, model, state, root)
         groups.stack[slots], groups.mask[slots] = stack, mask
-        if best.status <= status.BOUNDARY and (np.diag(state.cov) <= 1e9 * spread).all():
+        still_identified = (np.diag(state.cov) <= 1e9 * spread).all()
+        if best.status <= status.BOUNDARY and still_identified:
             found[position] = np.concatenate([state.beta, (state.root @ state.root)[free]])
     return found

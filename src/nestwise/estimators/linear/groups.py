@@ -123,10 +123,10 @@ def _tile(clusters: Integers, outer: int) -> tuple[Integers, Integers, int]:
     """Return the `firsts` and `bounds` of `Groups`, and the number of slots in a tile."""
     n_clusters = len(clusters) - 1
     total = clusters[-1] + outer * n_clusters
-    slots = total // (total // _TILE + 1) + (total >= _TILE)
+    slots = total if total < _TILE else total // (total // _TILE + 1) + 1  # tiles of like size
     for k in range(n_clusters):
         slots = max(slots, clusters[k + 1] - clusters[k] + outer)
-    slots = max(-(slots // -LANES), 1) * LANES
+    slots = max((slots + LANES - 1) // LANES, 1) * LANES
     firsts, tiles, most = np.zeros(n_clusters + 2, np.int64), 1, 0
     for k in range(n_clusters):
         first = firsts[tiles - 1]
@@ -200,15 +200,18 @@ def compress(rows: Rows, model: Structure) -> Groups:
                     for c in range(q, width):
                         for n in range(low, high):
                             table[c, 0, n] *= multiple
-                rank, filled = max(rank, row), filled + weight * (row > 0)
+                rank = max(rank, row)
+                if row > 0:
+                    filled += weight
                 nobs, within_df = nobs + weight * counts[j], within_df + weight * (counts[j] - row)
     stack = kept if rank == q else np.empty((len(bounds), width + rank, rank, slots))
     mask = np.empty((len(bounds), rank, slots))
     for t in range(len(bounds)):
         for i in range(rank):
-            for c in range(width + rank if rank < q else 0):
-                for g in range(slots):
-                    stack[t, c, i, g] = kept[t, c, i, g]
+            if rank < q:
+                for c in range(width + rank):
+                    for g in range(slots):
+                        stack[t, c, i, g] = kept[t, c, i, g]
             for g in range(slots):
                 mask[t, i, g] = kept[t, width + i, i, g]
     within = np.zeros((m, m))
@@ -216,9 +219,13 @@ def compress(rows: Rows, model: Structure) -> Groups:
     units = np.empty(len(model.pairs))
     for a in range(len(units)):
         effect = model.pairs[a, 0]
-        units[a] = len(clusters) - 1 if effect < outer else filled if effect < q else nobs
+        if effect < outer:
+            units[a] = len(clusters) - 1
+        else:
+            units[a] = filled if effect < q else nobs
     within_df = within_df if abs(within_df) > 1e-9 else 0.0
-    weight_roots, imbalance = np.empty((len(bounds) * weighted, 2, slots)), _imbalance(counts, clusters)
+    weight_roots = np.empty((len(bounds) if weighted else 0, 2, slots))
+    imbalance = _imbalance(counts, clusters)
     _lay_out_weights(rows, firsts, bounds, weight_roots)
     return Groups(stack, mask, firsts, bounds, weight_roots, within, within_df, nobs, units, imbalance)
 
@@ -282,7 +289,7 @@ def identified(groups: Groups, model: Structure) -> bool:
     for t in range(len(groups.stack)):
         cross(groups.stack[t], m, m, by_group)
         sum_runs(by_group, groups.bounds[t], by_cluster)
-        for a in range(last):
+        for a in range(last):  # V[a] is z_i z_j' + z_j z_i', and the residual variance's is I
             i, j = pairs[a, 0], pairs[a, 1]
             traces[last, a] += 2.0 * dot(groups.stack[t], m + i, m + j)
             zz = by_cluster if i < model.outer else by_group

@@ -2,11 +2,16 @@
 
 With V the covariance of the rows, r the generalised least-squares residual and M = X' inv(V) X,
 
-    deviance = log|V| + r' inv(V) r   (+ log|M| under REML), without its constant.
+    deviance = log|V| + r' inv(V) r   (+ log|M| under REML), without its constant.             (1)
 
-Its derivative by the covariance of a level's effects is Z' (P - inv(V) r r' inv(V)) Z summed over that
-level's groups, where P is inv(V), or under REML inv(V) less its projection on X. Once the rows are
-whitened, everything that is subtracted there is the square of a few columns, called "explained" below.
+A change dV of the covariance changes it by tr(dV (P - inv(V) r r' inv(V))), where P is inv(V), or under REML
+inv(V) less its projection on X. The coefficients are at their optimum, so their own change adds nothing.
+The derivative by the covariance of a level's effects is therefore
+
+    Z' (P - inv(V) r r' inv(V)) Z,   summed over that level's groups,                          (2)
+
+and that by the residual variance is the trace of (2) with the identity in the place of Z. Once the rows are
+whitened, everything that (2) subtracts is the square of a few columns, called "explained" below.
 
 A group's weight multiplies its part of the deviance, and so does a cluster's. The whitened rows are
 therefore multiplied by the square roots of both. `reference.py` has the same likelihood without the tuning.
@@ -94,8 +99,10 @@ def evaluate(groups: Groups, model: Structure, state: State, root: Floats) -> fl
     for a in range(last + 1):
         state.root[pairs[a, 0], pairs[a, 1]] = state.root[pairs[a, 1], pairs[a, 0]] = root[a]
     variance, products = root[last] ** 2, state.products
-    inverse_variance = 1.0 / variance if groups.within_df != 0.0 or groups.within[-1, -1] > 0.0 else 0.0
+    has_within_rows = groups.within_df != 0.0 or groups.within[-1, -1] > 0.0
+    inverse_variance = 1.0 / variance if has_within_rows else 0.0
 
+    # Equation (1): log|V| and the products of [x, y] in inv(V), from the within rows and then each tile's.
     deviance = groups.within_df * math.log(variance) if inverse_variance > 0.0 else 0.0
     for a in range(m):
         for b in range(m):
@@ -105,6 +112,7 @@ def evaluate(groups: Groups, model: Structure, state: State, root: Floats) -> fl
         add_products(whitened, x_at, products)
     deviance += _least_squares(products, model.reml, state.beta, state.cov, contrasts)
 
+    # Equation (2) is `traces`, from Z' inv(V) Z, less `explained`, the squares of Z' times those columns.
     traces, explained = state.precision, state.gradient
     for a in range(last + 1):
         traces[a] = explained[a] = 0.0
@@ -116,9 +124,10 @@ def evaluate(groups: Groups, model: Structure, state: State, root: Floats) -> fl
             i, j = pairs[a, 0], pairs[a, 1]
             traces[a] += dot(whitened, z_at + i, z_at + j)
             explained[a] += dot(state.by_cluster if i < model.outer else by_group, i, j)
-        for i in range(q, len(by_group)):
+        for i in range(q, len(by_group)):  # the identity's columns, for the residual variance
             traces[last] += dot(whitened, z_at + i, z_at + i)
             explained[last] += dot(by_group, i, i)
+    # In the within rows V is the residual variance times I, and no other parameter has a part.
     for c in range(len(contrasts)):
         for a in range(m):
             for b in range(m):
@@ -127,7 +136,8 @@ def evaluate(groups: Groups, model: Structure, state: State, root: Floats) -> fl
                 )
     for a in range(last + 1):
         rest = inverse_variance * groups.within_df if a == last else 0.0
-        state.gradient[a] = (traces[a] + rest - explained[a]) * (1.0 if pairs[a, 0] == pairs[a, 1] else 2.0)
+        places = 1.0 if pairs[a, 0] == pairs[a, 1] else 2.0  # a covariance stands twice in its matrix
+        state.gradient[a] = places * (traces[a] + rest - explained[a])
         state.precision[a] = (traces[a] + abs(rest)) / groups.units[a]
     return deviance if math.isfinite(deviance) else np.inf
 
@@ -175,8 +185,9 @@ def explain_tile(groups: Groups, state: State, t: int) -> None:
             for e in range(by_group.shape[1]):
                 for g in range(by_group.shape[2]):
                     by_group[c, e, g] /= roots[0, g] * roots[1, g]
-                for k in range(groups.firsts[t + 1] - groups.firsts[t] if c < len(by_cluster) else 0):
-                    by_cluster[c, e, k] /= roots[1, groups.bounds[t, k]]
+                if c < len(by_cluster):
+                    for k in range(groups.firsts[t + 1] - groups.firsts[t]):
+                        by_cluster[c, e, k] /= roots[1, groups.bounds[t, k]]
 
 
 @kernel(_nrt=False)

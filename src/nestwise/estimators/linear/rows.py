@@ -83,9 +83,8 @@ def standard_rows(
     roots, starts, counts, clusters = layout(len(y), starts, weights, counts, clusters)
     table = np.empty((len(model.labels) + 1, 1, starts[-1]))
     triangle = standardise(plain(x), plain(z), plain(y), roots, model, table)
-    return Rows(
-        table, starts, counts, clusters, *unit_weights(clusters, group_weights, cluster_weights)
-    ), triangle
+    above = unit_weights(clusters, group_weights, cluster_weights)
+    return Rows(table, starts, counts, clusters, *above), triangle
 
 
 def variances_identified(
@@ -103,4 +102,5 @@ def unexplained(x: Floats, z: Floats, y: Floats, starts: Integers) -> tuple[floa
     rows, triangle = standard_rows(x, z, y, model, starts)
     compress(rows, model)
     left, outcome = rows.table[z.shape[1] : -2, 0].T, rows.table[-2, 0]
-    return float(triangle[-1, -1]), float(np.mean((outcome - left @ np.linalg.lstsq(left, outcome)[0]) ** 2))
+    residuals = outcome - left @ np.linalg.lstsq(left, outcome)[0]
+    return float(triangle[-1, -1]), float(np.mean(residuals**2))

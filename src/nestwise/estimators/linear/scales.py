@@ -37,15 +37,18 @@ class Scale:
         inverse = np.linalg.inv(triangle[..., :-1, :-1]) * unit[..., None, None]
         effects = np.zeros((*samples, q + 1, q + 1))
         effects[..., :q, :q], effects[..., q, q] = inverse[..., :q, :q], unit
+        # The covariance G becomes E G E', so entry (i, j) takes E[i, u] E[j, v] of G[u, v] and of G[v, u].
         u, v = model.pairs.T
         i, j = u[:, None], v[:, None]
         jacobian, origin = np.zeros((*samples, p + k, p + k)), np.zeros((*samples, p + k))
         jacobian[..., :p, :p] = inverse[..., q:, q:]
         jacobian[..., p:, p:] = effects[..., i, u] * effects[..., j, v]
-        jacobian[..., p:, p:] += (u != v) * effects[..., i, v] * effects[..., j, u]
+        jacobian[..., p:, p:] += np.where(u != v, effects[..., i, v] * effects[..., j, u], 0.0)
         origin[..., :p] = triangle[..., q:-1, -1] / unit[..., None]  # least squares
-        log_volume = model.reml * np.log(np.einsum("...ii->...i", triangle)[..., q:-1]).sum(axis=-1)
-        return cls(jacobian, origin, inverse[..., :q, :q], unit, log_volume, p * model.reml)
+        log_volume, spent = np.zeros(samples), 0
+        if model.reml:
+            log_volume, spent = np.log(np.einsum("...ii->...i", triangle)[..., q:-1]).sum(axis=-1), p
+        return cls(jacobian, origin, inverse[..., :q, :q], unit, log_volume, spent)
 
     def values(self, standard: Floats) -> Floats:
         """Return the parameters on the data's scale."""
@@ -81,7 +84,8 @@ class Satterthwaite:
     variances_cov: Floats
 
     def __call__(self, contrasts: Floats) -> Floats:
-        variance, change = ((contrasts @ part * contrasts).sum(axis=-1) for part in (self.cov, self.slopes))
+        variance = (contrasts @ self.cov * contrasts).sum(axis=-1)
+        change = (contrasts @ self.slopes * contrasts).sum(axis=-1)
         with np.errstate(divide="ignore", invalid="ignore"):
             return 2 * variance**2 / (self.variances_cov @ change * change).sum(axis=-2)
 
@@ -104,6 +108,7 @@ def infer(found: Solutions, model: Structure, nobs: Floats | float) -> Unscaled:
     variances = 0.5 * found.jacobian @ found.root[..., None]  # Euler's identity for a quadratic
     values = scale.values(np.concatenate([found.beta, variances[..., 0]], axis=1))
 
+    # The inverse information: all parameters follow the search's axes, and beta has its own noise besides.
     axes_cov = 2 * np.linalg.inv(found.hessian)
     slopes = np.concatenate([found.beta_slopes.mT, found.jacobian @ found.axes], axis=1)
     bread = slopes @ axes_cov @ slopes.mT

@@ -1,6 +1,10 @@
 """Single groups' parts in a linear mixed model: each cluster's score, and the predicted effects.
 
-Both are for the point at which `evaluate` last filled the `state`.
+Both are for the point at which `evaluate` last filled the `state`. In the symbols of `likelihood`, a
+cluster's log-likelihood has the derivatives
+
+    X' inv(V) r                                  by the coefficients,                          (1)
+    tr(dV (inv(V) r r' inv(V) - P)) / 2          by a variance parameter that changes V by dV. (2)
 """
 
 import numpy as np
@@ -31,8 +35,10 @@ def cluster_scores(rows: Rows, groups: Groups, model: Structure, state: State) -
             explain_tile(groups, state, t)
         low, high = groups.firsts[t], groups.firsts[t + 1]
         bounds, residual = groups.bounds[t][: high - low + 1], scores[-1][low:high]
+        # Equation (1), in the kept rows. The first whitened column is the residual.
         for a in range(p):
             add_dots(whitened, x_at + a, 0, bounds, 1.0, scores[a][low:high])
+        # Equation (2) with dV = z_i z_j', and its transpose for a covariance: the trace, then the squares.
         for a in range(len(pairs) - 1):
             i, j, own = pairs[a, 0], pairs[a, 1], scores[p + a][low:high]
             weight = 0.5 if i == j else 1.0
@@ -41,10 +47,12 @@ def cluster_scores(rows: Rows, groups: Groups, model: Structure, state: State) -
                 add_dots(state.by_cluster, i, j, each[: len(bounds)], weight, own)
             else:
                 add_dots(state.by_group, i, j, bounds, weight, own)
+        # Equation (2) with dV = I, for the residual variance.
         for i in range(q, len(state.by_group)):
             add_dots(whitened, z_at + i, z_at + i, bounds, -0.5, residual)
             add_dots(state.by_group, i, i, bounds, 0.5, residual)
-        for k in range(low, high):  # the determinant of the rows that no effect reaches
+        # Its trace in the rows that no effect reaches, where V is the residual variance times I.
+        for k in range(low, high):
             for j in range(clusters[k], clusters[k + 1]):
                 within_df, slot = counts[j], bounds[k + 1 - low] + j - clusters[k + 1]
                 for i in range(groups.mask.shape[1]):
@@ -52,7 +60,8 @@ def cluster_scores(rows: Rows, groups: Groups, model: Structure, state: State) -
                 weight = cluster_weights[k] * group_weights[j] if len(cluster_weights) else 1.0
                 residual[k - low] -= 0.5 * inverse_variance * weight * within_df
 
-    runs, scratch = np.zeros(n_clusters + 1, np.int64), q + m  # now their residuals
+    # The squares of equation (2) in those rows, and then their part of equation (1).
+    runs, scratch = np.zeros(n_clusters + 1, np.int64), q + m
     for k in range(n_clusters):
         runs[k + 1] = starts[clusters[k + 1]]
     for c in range(len(state.contrasts) - 1, -1, -1):  # ends with the residual in the scratch column
@@ -83,20 +92,25 @@ def condition_effects(
     for k in range(groups.firsts[t], groups.firsts[t + 1]):
         low, high = groups.bounds[t, k - groups.firsts[t]], groups.bounds[t, k + 1 - groups.firsts[t]]
         for e in range(q):
-            for slot in range(low if e < outer else low + outer, high):
-                at = k if e < outer else clusters[k] + slot - low - outer
+            is_outer = e < outer
+            for slot in range(low if is_outer else low + outer, high):
+                at = k if is_outer else clusters[k] + slot - low - outer
+                # The stacks hold the roots of the weights. Take out those of the unit and of all above it.
                 by_mean = by_square = 1.0
                 if len(groups.weight_roots):
                     group, cluster = groups.weight_roots[t, 0, slot], groups.weight_roots[t, 1, slot]
-                    by_mean = (group if e < outer else 1.0 / group) / cluster
-                    by_square = 1.0 / (cluster if e < outer else group * cluster) ** 2
+                    if is_outer:
+                        by_mean, by_square = group / cluster, 1.0 / cluster**2
+                    else:
+                        by_mean, by_square = 1.0 / group / cluster, 1.0 / (group * cluster) ** 2
                 means[at, e] += by_mean * _combination(covariance[e], state.by_group, 0, slot)
                 for i in range(state.whitened.shape[1]):
-                    explained[at, e] += (
-                        by_square * _combination(covariance[e], state.whitened[z_at:], i, slot) ** 2
-                    )
-                for c in range(first, first if e < outer else first + outer):
-                    explained[at, e] -= by_square * _combination(covariance[e], state.by_group, c, slot) ** 2
+                    part = _combination(covariance[e], state.whitened[z_at:], i, slot)
+                    explained[at, e] += by_square * part**2
+                if not is_outer:  # less what the cluster's own effects account for
+                    for c in range(first, first + outer):
+                        part = _combination(covariance[e], state.by_group, c, slot)
+                        explained[at, e] -= by_square * part**2
 
 
 @kernel(_nrt=False)

@@ -1,6 +1,11 @@
 """The likelihood of `reference`, for a block of samples at once and in time linear in the units.
 
 A group's covariance is a diagonal matrix plus a constant, which the Sherman-Morrison formula inverts.
+
+With V that covariance, r the residuals, C = inv(X' inv(V) X) and the levers A = inv(V) X C, a variance that
+changes V by dV changes C by A' dV A, and twice the restricted log-likelihood by
+
+    r' inv(V) dV inv(V) r - tr(inv(V) dV) + tr(inv(C) A' dV A).                                (1)
 """
 
 from dataclasses import dataclass
@@ -66,9 +71,10 @@ class Restricted:
         constant = (x.shape[1] - x.shape[2]) * np.log(2 * np.pi)
         llf = -0.5 * (constant + volume + np.linalg.slogdet(information)[1] + distance)
 
+        # Equation (1) for sigma2, whose dV is the identity.
         slopes = [levers.mT @ levers]
         scores = [self._sums(own**2 - traces + np.einsum("sjk,sjk->sj", levers, solved[..., :-1]))]
-        if self.starts is not None:
+        if self.starts is not None:  # and for tau2, whose dV is a block of ones for each group
             totals = self._sums(levers)
             spent = np.einsum("sgk,sgk->sg", totals @ information, totals)
             slopes.insert(0, totals.mT @ totals)
@@ -78,9 +84,10 @@ class Restricted:
     def maximum(self) -> Floats:
         """Return each sample's variances (samples, q): exactly 0 on the boundary, and NaN with no maximum."""
         q, everyone = 1 if self.starts is None else 2, np.arange(len(self.y))
+        units, k = self.basis.shape[1:]
         fitted = self.basis @ (self.basis.mT @ self.y[..., None])
         least = self.v.min(axis=1) / 4
-        most = least + ((self.y - fitted[..., 0]) ** 2).sum(axis=1) / np.subtract(*self.basis.shape[1:])
+        most = least + ((self.y - fitted[..., 0]) ** 2).sum(axis=1) / (units - k)
         totals = np.geomspace(least, most, _STARTS)[..., None] / q * np.ones(q)
         scale = totals[np.argmax([self.evaluate(total).llf for total in totals], axis=0), everyone] / _ROOT**2
 
@@ -91,7 +98,7 @@ class Restricted:
         roots, reached = ascend(objective, np.full_like(scale, _ROOT))
         variances = scale * roots**2
         best = self.evaluate(variances).llf
-        for kept in 1 - np.eye(q):
+        for kept in 1 - np.eye(q):  # set each variance to zero where that loses nothing
             on_edge = self.evaluate(variances * kept).llf > best - 1e-9
             variances[on_edge] *= kept
         return np.where(reached[:, None], variances, np.nan)
@@ -105,6 +112,5 @@ def heterogeneity(y: Floats, v: Floats, x: Floats) -> tuple[float, float]:
     basis = np.linalg.qr(x / np.sqrt(v)[:, None]).Q
     scaled = y / np.sqrt(v)
     residuals = scaled - basis @ (basis.T @ scaled)
-    return float(residuals @ residuals), float(
-        np.subtract(*x.shape) / ((1 - (basis**2).sum(axis=1)) / v).sum()
-    )
+    (units, k), leverage = x.shape, (basis**2).sum(axis=1)
+    return float(residuals @ residuals), float((units - k) / ((1 - leverage) / v).sum())
