@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - distributed>=2024.8
-  - formulaic>=1.1
+  - formulaic>=1.1,<1.3
   - hypothesis>=6.100
   - ipykernel>=6.29
   - jupyter-book>=1.0.4.post1,<2

@@ -18,13 +18,14 @@ DIRECT = [
     "x * word * rank",
     "C(n) + C(word) * x",
     "C(flag) + C(half)",
+    "C(n) + n:x",
+    "C(n // 10) * log(n)",
     "`odd name` * rank",
 ]
 BY_FORMULAIC = [
     "0 + word",
     "x:word",
     "word:rank",
-    "C(n) + n:x",
     "C(n, contr.sum)",
     "poly(x, 2) + I(n**2) * word",
 ]

@@ -52,17 +52,28 @@ class ModelFrame:
     level_weights: "LevelWeights | None" = None
     seen: np.ndarray | None = None
 
+    def notes(self) -> tuple[str, ...]:
+        """Say which rows and which columns of the fixed part were left out, if any."""
+        return self.dropped.notes() + self.fixed.notes()
+
+    def code(self, text: str, *, as_numbers: bool = False) -> Matrix:
+        """Code a further expression, such as a random term's effects, on the sorted rows."""
+        return model_matrix(text, self.frame, as_numbers=as_numbers, rows=self.rows)
+
     def outcome(self) -> Floats:
         """Return the outcome (n,) as numbers, for a linear model."""
         text = self.formula.outcome
-        for offset in self.formula.offsets:
-            raise UsageError(f"A linear model takes no offset. Write the outcome as I({text} - ({offset})).")
+        if self.formula.offsets:
+            offset = " + ".join(self.formula.offsets)
+            raise UsageError(
+                f"A linear model takes no offset. Remove it, and write the outcome as I({text} - ({offset}))."
+            )
         if self.formula.counts:
             raise UsageError(f"{text!r} counts events, which needs the binomial family, as in nw.glmm.")
         frame, name = self.frame, text.strip("`")
         if name in frame and frame[name].dtype.kind not in "fiu":
             frame = pd.DataFrame({name: numbers(frame[name].set_axis(self.index[self.rows]), name)})
-        matrix = model_matrix(self.formula.response, frame, as_numbers=True)
+        matrix = model_matrix(self.formula.response, frame, as_numbers=True, rows=self.rows)
         if len(matrix.names) != 1:
             raise DataError(f"The outcome must be one numeric column, but {text!r} is not.")
         y = matrix.values[:, 0]
@@ -110,22 +121,29 @@ class CompleteRows:
         frame, rows, weights = self.frame, self.rows, self.weights
         order, levels = arrange(frame, groupings) if groupings else (np.arange(len(rows)), ())
         if (order[1:] < order[:-1]).any():
-            frame, rows = frame.take(order), rows[order] if self.dropped.rows else order
+            frame = frame.take(order)
             frame.index = pd.RangeIndex(len(rows))
-        w = None if weights is None else np.array(numbers(frame[weights], weights))
-        if w is not None and (bad := ~np.isfinite(w) | (w < 0)).any():
-            where = "".join(
-                f" in {listing(as_text(level.labels[np.unique(level.codes[bad])]), 5)} of {level.name!r}"
-                for level in levels[-1:]
-            )
-            raise DataError(
-                f"Weights must be finite and not negative, but {weights!r} has {listing(w[bad], 3)}{where}."
-            )
+            rows = rows[order] if self.dropped.rows else order
+        w = None if weights is None else _checked_weights(frame[weights], weights, levels)
         dropped = self.dropped
         if self.left_out is not None:
             dropped = replace(dropped, groups=lost_groups(frame, self.left_out, levels, self.also))
-        fixed = model_matrix(self.formula.fixed, frame)
+        fixed = model_matrix(self.formula.fixed, frame, rows=rows)
         return ModelFrame(self.formula, frame, rows, self.index, fixed, levels, w, dropped), order
+
+
+def _checked_weights(column: pd.Series, name: str, levels: Sequence[Level]) -> Floats:
+    weights = np.array(numbers(column, name))
+    bad = ~np.isfinite(weights) | (weights < 0)
+    if not bad.any():
+        return weights
+    where = ""
+    if levels:
+        groups = levels[-1].labels[np.unique(levels[-1].codes[bad])]
+        where = f" in {listing(as_text(groups), 5)} of {levels[-1].name!r}"
+    raise DataError(
+        f"Weights must be finite and not negative, but {name!r} has {listing(weights[bad], 3)}{where}."
+    )
 
 
 def build_design(
@@ -149,8 +167,10 @@ def build_design(
     """
     keys = [name for level in groups for name in level]
     complete = usable_rows(formula, data, [*keys, *also], weights, group_weights)
-    for column in (complete.frame[name] for name in also if complete.frame[name].dtype.kind == "O"):
-        refuse_twins(column, column.unique().tolist())
+    for name in also:
+        column = complete.frame[name]
+        if column.dtype.kind == "O":
+            refuse_twins(column, column.unique().tolist())
     return complete.sorted_by(group_rows(complete.frame, groups))[0]
 
 
@@ -165,14 +185,14 @@ def usable_rows(
     expressions = [formula.response, formula.fixed, *(term.effects for term in formula.random)]
     expressions += [f"I({offset})" for offset in formula.offsets]
     names = [name for text in expressions for name in variables(text)]
-    weighting = [*([] if weights is None else [weights]), *group_weights]
+    weighting = list(group_weights) if weights is None else [weights, *group_weights]
     names += [*also, *weighting]
     columns = {name: find_column(data, name) for name in dict.fromkeys(map(column_name, names))}
-    left, right = (
-        {columns[term].name if term in columns else term for term in main_effects(side)}
-        for side in (formula.response, formula.fixed)
-    )
-    if left & right:
+
+    def as_in_data(text: str) -> set[object]:
+        return {columns[term].name if term in columns else term for term in main_effects(text)}
+
+    if as_in_data(formula.response) & as_in_data(formula.fixed):
         raise DataError(f"{formula.outcome!r} is both the outcome and a predictor.")
     frame, rows, dropped = complete_rows(columns, *weighting)
     check_codes(columns, rows, formula, also)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from nestwise.design.codes import check_ordered
 from nestwise.design.labels import Label
+from nestwise.design.syntax import quoted
 from nestwise.errors import UsageError, listing, suggestion
 
 _LITERAL = r"""(?:[-+]?\s*(?:\d+\.?\d*|\.\d+)(?![\w.])|'[^']*'|"[^"]*")"""
@@ -70,28 +71,48 @@ def as_compared(column: pd.Series, name: str, text: str) -> pd.Series:
         return column
     words = [constant for constant in found.constants if isinstance(constant, str)]
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    numeric = (column.cat.categories if categorical else column).dtype.kind in "fiub"
-    labels = [] if numeric else (column.cat.categories if categorical else column.dropna().unique()).tolist()
-    if not any(isinstance(label, str) for label in labels):
-        if words and numeric:
+    values = column.cat.categories if categorical else column
+    if values.dtype.kind in "fiub":
+        if words:
             raise UsageError(f"{name!r} holds numbers, so it is never {words[0]!r}. Leave out the quotes.")
+        return column
+    labels = values.dropna().unique().tolist()
+    if not any(isinstance(label, str) for label in labels):
         return column
     if found.ranked and categorical:
         check_ordered(column.dropna(), name)
+
     if len(words) == len(found.constants):
-        for word in (word for word in found.equal if word not in labels):
-            hint = suggestion(word, labels) or f" It has {listing(labels)}."
-            raise UsageError(f"{name!r} is never {word!r}.{hint}")
+        if unknown := [word for word in found.equal if word not in labels]:
+            hint = suggestion(unknown[0], labels) or f" It has {listing(labels)}."
+            raise UsageError(f"{name!r} is never {unknown[0]!r}.{hint}")
+        if found.ranked and categorical and _in_order_of_codes(labels):
+            return column.cat.as_ordered()
         return column
     codes = file_codes(column)
     if codes is None or words:
-        number = next(constant for constant in found.constants if not isinstance(constant, str))
-        raise UsageError(
-            f"{name!r} holds the labels {listing(labels, 4)}, which cannot be compared with the number "
-            f"{number}. Write a label in quotes, such as {labels[0]!r}, or read the column as numbers with "
-            f"numbers=[{name!r}]."
-        )
+        raise _beside_a_number(name, labels, found)
     return codes if found.only_compared else codes.astype(pd.CategoricalDtype(ordered=True))
+
+
+def _in_order_of_codes(labels: list) -> bool:
+    """Tell whether labels stand as their file's codes do, so that either gives the same ranks."""
+    from_file = all(isinstance(label, Label) for label in labels)
+    return from_file and labels == sorted(labels, key=lambda label: label.code)
+
+
+def _beside_a_number(name: str, labels: list, found: Uses) -> UsageError:
+    number = next(constant for constant in found.constants if not isinstance(constant, str))
+    if all(isinstance(label, Label) for label in labels):
+        remedy = "Use either its labels or its codes throughout."
+    elif pd.notna(pd.to_numeric(labels, errors="coerce")).all():
+        remedy = f"Write a label in quotes, such as {labels[0]!r}, or convert the column with pd.to_numeric."
+    else:
+        remedy = f"Write labels in quotes, as in {quoted(name)}.isin({labels[:1]!r})."
+    return UsageError(
+        f"{name!r} holds the labels {listing(labels, 4)}, which cannot be compared with the number {number}. "
+        + remedy
+    )
 
 
 def file_codes(column: pd.Series) -> pd.Series | None:
@@ -102,6 +123,24 @@ def file_codes(column: pd.Series) -> pd.Series | None:
     if not len(labels) or not all(isinstance(label, Label) for label in labels):
         return None
     codes = np.array([*(label.code for label in labels), np.nan])[places]
-    return pd.Series(
-        codes.astype(np.int64) if (codes % 1 == 0).all() else codes, column.index, name=column.name
-    )
+    whole = (codes % 1 == 0).all()
+    return pd.Series(codes.astype(np.int64) if whole else codes, column.index, name=column.name)
+
+
+def file_labels(column: pd.Series) -> list[Label]:
+    """Return the categories of a labelled column, which carry their file's codes; of another, nothing."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.categories.dtype != object:
+        return []
+    return [label for label in column.dtype.categories if isinstance(label, Label)]
+
+
+def as_labelled(column: pd.Series, labels: list[Label]) -> pd.Series:
+    """Return new rows that give a fitted column's `labels` as plain words, or as codes, as that column."""
+    if not labels or file_labels(column):
+        return column
+    known = [label.code for label in labels] if column.dtype.kind in "fiu" else labels
+    places = pd.Index(known).get_indexer(column)
+    if (places < 0).any():
+        return column
+    values = pd.Categorical.from_codes(places, pd.Index(labels, dtype=object))
+    return pd.Series(values, column.index, name=column.name)

@@ -19,19 +19,23 @@ def lost_groups(
     for name, dtype in kept.dtypes.items():
         if name not in grouped and (dtype.kind not in "fiubmM" or name in also):
             present[str(name)] = {str(name): pd.Index(kept[name].unique())}
-    lost = {}
-    for name, keys in present.items():
-        known = len(next(iter(keys.values())))
-        codes, labelled = np.zeros(known + len(left_out), np.int64), np.ones(len(left_out), dtype=bool)
-        for column, values in keys.items():
-            own, distinct = pd.factorize(values.append(pd.Index(left_out[column].array)))
-            codes, labelled = (
-                pd.factorize(codes * (len(distinct) + 1) + own)[0],
-                labelled & ~is_missing(left_out[column]),
-            )
-        if len(
-            rows := np.flatnonzero(labelled & (codes[known:] >= known))
-        ):  # codes count in order of appearance
-            first = rows[np.unique(codes[known:][rows], return_index=True)[1]]
-            lost[name] = labels(pd.MultiIndex.from_arrays([left_out[column].array[first] for column in keys]))
-    return lost
+    lost = {name: _absent_from(keys, left_out) for name, keys in present.items()}
+    return {name: found for name, found in lost.items() if found}
+
+
+def _absent_from(keys: dict[str, pd.Index], left_out: pd.DataFrame) -> list[str]:
+    """List the groups of the rows `left_out` that are not among those whose columns are `keys`."""
+    known = len(next(iter(keys.values())))
+    # Number the known groups and then those of the rows, in order of appearance.
+    codes = np.zeros(known + len(left_out), np.int64)
+    labelled = np.ones(len(left_out), dtype=bool)
+    for column, values in keys.items():
+        own, distinct = pd.factorize(values.append(pd.Index(left_out[column].array)))
+        codes = pd.factorize(codes * (len(distinct) + 1) + own)[0]
+        labelled &= ~is_missing(left_out[column])
+    codes = codes[known:]
+    rows = np.flatnonzero(labelled & (codes >= known))
+    if not len(rows):
+        return []
+    first = rows[np.unique(codes[rows], return_index=True)[1]]
+    return labels(pd.MultiIndex.from_arrays([left_out[column].array[first] for column in keys]))

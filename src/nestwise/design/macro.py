@@ -27,6 +27,7 @@ def one_per_unit(column: pd.Series, rows: np.ndarray, starts: np.ndarray) -> tup
     else:
         values = pd.factorize(column.take(rows))[0]
         missing = values < 0
+    # Each unit's last row with a value, or its first row if it has none.
     known = np.maximum.reduceat(np.where(missing, 0, np.arange(len(rows))), starts[:-1])
     known = np.maximum(known, starts[:-1])
     other = ~missing & (values != np.repeat(values[known], np.diff(starts)))
@@ -116,20 +117,12 @@ def select(table: pd.DataFrame, subset: Subset) -> np.ndarray:
     if subset is None:
         return np.ones(len(table), bool)
     if isinstance(subset, str):
-        meant = table.copy(deep=False)
-        for name in (name for name in table.columns.unique() if isinstance(name, str) and name in subset):
-            meant[name] = as_compared(table[name], name, subset)
-        try:
-            chosen = meant.eval(subset)
-        except (NameError, SyntaxError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"Cannot evaluate the subset {subset!r}: {error}. Write a condition on the units, "
-                "such as 'gdp > 10', or give a list of them."
-            ) from None
+        chosen = _query(table, subset)
     else:
         chosen = subset(table) if callable(subset) else subset
-    if isinstance(chosen, pd.Series) and chosen.index.is_unique and table.index.isin(chosen.index).all():
-        chosen = chosen.reindex(table.index) if chosen.dtype.kind == "b" else chosen
+    is_mask = isinstance(chosen, pd.Series) and chosen.dtype.kind == "b"
+    if is_mask and chosen.index.is_unique and table.index.isin(chosen.index).all():
+        chosen = chosen.reindex(table.index)
     values = pd.Series(list(chosen) if isinstance(chosen, set) else chosen)
     if values.dtype.kind == "b" and len(values) == len(table):
         keep = values.to_numpy(dtype=bool, na_value=False)
@@ -144,12 +137,29 @@ def select(table: pd.DataFrame, subset: Subset) -> np.ndarray:
     return keep
 
 
+def _query(table: pd.DataFrame, condition: str) -> Any:
+    """Evaluate a condition on the units, in which a labelled column may stand beside its codes."""
+    meant = table.copy(deep=False)
+    for name in table.columns.unique():
+        if isinstance(name, str) and name in condition:
+            meant[name] = as_compared(table[name], name, condition)
+    try:
+        return meant.eval(condition)
+    except (NameError, SyntaxError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"Cannot evaluate the subset {condition!r}: {error}. Write a condition on the units, "
+            "such as 'gdp > 10', or give a list of them."
+        ) from None
+
+
 def labels(units: pd.Index) -> list[str]:
     """Return the units as text. Whole numbers lose their decimal point."""
-    return [
-        " / ".join(str(int(part) if isinstance(part, float) and part.is_integer() else part) for part in unit)
-        for unit in (units if isinstance(units, pd.MultiIndex) else zip(units))
-    ]
+    keys = units if isinstance(units, pd.MultiIndex) else [(unit,) for unit in units]
+    return [" / ".join(map(_as_text, key)) for key in keys]
+
+
+def _as_text(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def by_reason(reasons: pd.Series, most: int = 5) -> str:
@@ -158,4 +168,4 @@ def by_reason(reasons: pd.Series, most: int = 5) -> str:
         f"{listing(labels(part.index), most)} ({reason})"
         for reason, part in reasons.groupby(reasons.to_numpy(), sort=False)
     ]
-    return "; ".join(parts[:most] + ["and others"] * (len(parts) > most))
+    return "; ".join(parts if len(parts) <= most else [*parts[:most], "and others"])

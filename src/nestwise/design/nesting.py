@@ -62,7 +62,8 @@ def group_rows(frame: pd.DataFrame, groups: Sequence[Sequence[str]]) -> list[Gro
     groupings = []
     for names in groups:
         codes, count = single[names[0]]
-        for ranks, size in (single[name] for name in names[1:]):
+        for name in names[1:]:
+            ranks, size = single[name]
             codes, count = _compact(codes * size + ranks, count * size)
         groupings.append(Grouping(tuple(names), codes, count))
     return groupings
@@ -137,15 +138,17 @@ def nest(frame: pd.DataFrame, groupings: Sequence[Grouping]) -> tuple[Integers, 
     An inner label counts within its outer group, so room 1 of one school is not room 1 of the next.
     """
     order, bits = np.arange(len(frame)), len(frame).bit_length()
+    # For each level, a whole number below `size` that sorts the rows by the groups of all levels so far.
     keys, size = [groupings[0].codes], groupings[0].count
     for grouping in groupings[1:]:
         key, size = keys[-1] * grouping.count + grouping.codes, size * grouping.count
-        if size >> 62 - bits:
+        if size >= 2 ** (62 - bits):  # no room would be left for the row's number
             key, size = _compact(key, size)
         keys.append(key)
     if (keys[-1][1:] < keys[-1][:-1]).any():
-        both = np.sort(keys[-1] << bits | order)  # several times faster than a stable argsort
-        order = both & 2**bits - 1
+        # Sorting keys that hold the row's number in their low bits is much faster than a stable argsort.
+        both = np.sort((keys[-1] << bits) | order)
+        order = both & (2**bits - 1)
         keys = [*(key[order] for key in keys[:-1]), both >> bits]
     levels = []
     columns: dict[str, pd.Series] = {}
@@ -165,10 +168,13 @@ def cross(frame: pd.DataFrame, groupings: Sequence[Grouping]) -> tuple[Integers,
     """
     chain = [groupings[0]]
     for grouping in groupings[1:]:
-        chain += [grouping] * grouping.within(chain[-1])
+        if grouping.within(chain[-1]):
+            chain.append(grouping)
     order, nested = nest(frame, chain)
     levels = dict(zip(chain, nested, strict=True))
-    for grouping in (grouping for grouping in groupings if grouping not in levels):
+    for grouping in groupings:
+        if grouping in levels:
+            continue
         names = [name for outer in groupings if grouping.within(outer) for name in outer.columns]
         first = grouping.by_group(np.arange(len(frame)))
         keys = {name: pd.Index(frame[name].array.take(first)) for name in names}

@@ -8,7 +8,7 @@ import pandas as pd
 from nestwise import limits
 from nestwise.design.build import ModelFrame
 from nestwise.design.columns import numbers, stored
-from nestwise.design.matrices import Matrix, model_matrix, recode, variables
+from nestwise.design.matrices import Matrix, recode, variables
 from nestwise.errors import DataError, UsageError, choose, listing
 from nestwise.estimators.families import LINKS, Binomial, Family, NegativeBinomial, Ordinal, Poisson
 from nestwise.estimators.parameters import Parameters, Variable, coefficients
@@ -105,7 +105,7 @@ def code_response(design: ModelFrame, family: str, link: str | None = None) -> R
 def new_offset(design: ModelFrame, frame: pd.DataFrame) -> Floats | float:
     """Return the offset of the complete new rows `frame`."""
     texts = [f"0 + I({text})" for text in design.formula.offsets]
-    return sum((recode(t, model_matrix(t, design.frame, as_numbers=True), frame)[:, 0] for t in texts), 0.0)
+    return sum((recode(t, design.code(t, as_numbers=True), frame)[:, 0] for t in texts), 0.0)
 
 
 def _values(design: ModelFrame, text: str) -> Floats:
@@ -117,7 +117,7 @@ def _values(design: ModelFrame, text: str) -> Floats:
         return numbers(column.set_axis(design.index[design.rows]), name)
     if not variables(f"0 + I({text})"):
         raise UsageError(f"{text!r} reads no column. Make a column of it, and name that.")
-    matrix = model_matrix(f"0 + I({text})", design.frame, as_numbers=True)
+    matrix = design.code(f"0 + I({text})", as_numbers=True)
     if len(matrix.names) != 1:
         raise DataError(f"{text!r} must be one column of numbers.")
     return matrix.values[:, 0]

@@ -1,87 +1,90 @@
-"""A formula for other software: every computed factor becomes a column, so that no parser can misread it."""
+"""A formula for other software, which its parser cannot misread.
+
+A formula of columns and ``C(column)`` is passed on as it is. Of any other, each column of the design matrix
+becomes a column of the data, and the formula is their sum.
+"""
 
 import keyword
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-
 from nestwise.design.build import ModelFrame
-from nestwise.design.formula import expression
-from nestwise.design.matrices import factor_values, model_matrix, without_true
-from nestwise.design.syntax import split
+from nestwise.design.matrices import Matrix, variables
+from nestwise.design.rank import dependencies
 
 _STAND_IN = re.compile(r"nw_\d+_")
 
 
-@dataclass
 class PlainFormula:
-    """A design's formula in columns, ``C(column, ...)``, sums and colons alone.
+    """A design's formula in plain names. `columns` holds those that were made for it, on the sorted rows."""
 
-    Attributes
-    ----------
-    text : str
-        The formula. If it needed no change, it is the user's own text.
-    columns : dict of name to (rows,)
-        The columns that were made for it, on the design's sorted rows.
-    """
+    def __init__(self, design: ModelFrame) -> None:
+        self.columns: dict[str, Any] = {}
+        self._design = design
+        self._meanings: dict[str, str] = {}
+        formula, frame = design.formula, design.frame
 
-    design: ModelFrame
-    text: str = field(init=False)
-    columns: dict[str, Any] = field(init=False, default_factory=dict)
-    _meanings: dict[str, str] = field(init=False, default_factory=dict)
-    _booleans: list[str] = field(init=False, default_factory=list)
-
-    def __post_init__(self) -> None:
-        formula, frame = self.design.formula, self.design.frame
         outcome = formula.outcome.strip("`")
         if outcome in frame and frame[outcome].dtype.kind != "b":
-            outcome = self._column(outcome)
+            self._outcome = self._name(outcome, frame[outcome].array)
         else:
-            outcome = self._stand_in(outcome, self.design.outcome())
-        parts = [self._terms(formula.fixed)]
-        for term in formula.random:
-            bar, groups = "|" if term.correlated else "||", ":".join(map(self._column, term.groups))
-            parts.append(f"({self._terms(term.effects)} {bar} {groups})")
-        unchanged = not self.columns and not re.search(r"[`^%]", formula.text)
-        self.text = formula.text if unchanged else f"{outcome} ~ {' + '.join(parts)}"
+            self._outcome = self._stand_in(outcome, design.outcome())
+        effects = [design.code(term.effects) for term in formula.random]
+        self._as_written = not self.columns and self._is_plain([design.fixed, *effects])
+        if self._as_written:
+            return
+        self._fixed = self._names(design.fixed)
+        self._random = []
+        for term, matrix in zip(formula.random, effects, strict=True):
+            groups = ":".join(self._name(name, frame[name].array) for name in term.groups)
+            self._random.append(f"({_sum(self._names(matrix))} {'|' if term.correlated else '||'} {groups})")
+
+    def text(self, rows: slice) -> str:
+        """Return the formula for one unit's `rows`, without the made columns that it cannot identify."""
+        if self._as_written:
+            return self._design.formula.text
+        determined = dict(dependencies(self._design.fixed.values[rows]))
+        fixed = [name for j, name in enumerate(self._fixed) if j not in determined]
+        offsets = [f"offset({text})" for text in self._design.formula.offsets]
+        return f"{self._outcome} ~ {' + '.join([_sum(fixed), *offsets, *self._random])}"
 
     def own_name(self, name: str) -> str:
         """Return nestwise's name for a coefficient of a fit of `text`."""
-        meant = _STAND_IN.sub(lambda found: self._meanings.get(found[0], found[0]), name)
-        return without_true(meant, self._booleans)
+        return _STAND_IN.sub(lambda found: self._meanings.get(found[0], found[0]), name)
 
-    def _terms(self, text: str) -> str:
-        frame = self.design.frame
-        matrix = self.design.fixed if text == self.design.formula.fixed else model_matrix(text, frame)
-        values = factor_values(text, matrix, frame)
-        terms = [[factor.expr for factor in term.factors] for term in expression(text) if term.degree]
-        plain = {}
-        for name in dict.fromkeys(name for term in terms for name in term):
-            value: Any = frame[name] if name in frame else values.get(name)
-            if name in frame:
-                plain[name] = self._column(name)
-            elif value is None:  # C(column)
-                plain[name] = f"C({self._column(name[2:-1])})"
-            elif name.startswith("C(") and hasattr(value, "__wrapped__"):
-                first, *options = split(name[2:-1], ",")
-                plain[name] = f"C({', '.join([self._stand_in(first, value.__wrapped__), *options])})"
+    def _is_plain(self, matrices: list[Matrix]) -> bool:
+        """Tell whether other software makes the same `matrices` of the formula, with the same names."""
+        formula, frame = self._design.formula, self._design.frame
+        if re.search(r"[`^%]", formula.text) or any(m.computed or m.empty_cells for m in matrices):
+            return False
+        texts = [formula.fixed, *(term.effects for term in formula.random)]
+        names = [name for text in texts for name in variables(text)]
+        return all(_is_readable(name) and frame[name].dtype.kind != "b" for name in names)
+
+    def _names(self, matrix: Matrix) -> list[str]:
+        names = []
+        for name, values in zip(matrix.names, matrix.values.T, strict=True):
+            if name == "Intercept":
+                names.append("1")
             elif name in matrix.numeric:
-                own = model_matrix(f"0 + {{{name}}}", frame)
-                plain[name] = f"({' + '.join(map(self._stand_in, own.names, own.values.T))})"
+                names.append(self._name(name, values))
             else:
-                plain[name] = self._stand_in(name, value)
-            if name not in matrix.numeric and not name.startswith("C(") and value.dtype.kind == "b":
-                self._booleans.append(name)
-        constant = "1" if "Intercept" in matrix.names else "0"
-        return " + ".join([constant, *(":".join(plain[name] for name in term) for term in terms)])
+                names.append(self._stand_in(name, values))
+        return names
 
-    def _column(self, name: str) -> str:
-        readable = name.isidentifier() and not keyword.iskeyword(name)
-        return name if readable else self._stand_in(name, self.design.frame[name])
+    def _name(self, name: str, values: Any) -> str:
+        """Return the name of a column of the data if any parser can read it, and else a stand-in."""
+        return name if name in self._design.frame and _is_readable(name) else self._stand_in(name, values)
 
     def _stand_in(self, meaning: str, values: Any) -> str:
         name = f"nw_{len(self.columns)}_"
-        self.columns[name], self._meanings[name] = pd.Series(values).array, meaning
+        self.columns[name], self._meanings[name] = values, meaning
         return name
+
+
+def _is_readable(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _sum(names: list[str]) -> str:
+    return " + ".join(names if "1" in names else ["0", *names])

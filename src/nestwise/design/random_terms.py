@@ -9,9 +9,9 @@ import pandas as pd
 from nestwise import limits
 from nestwise.design.build import ModelFrame, usable_rows
 from nestwise.design.formula import Formula, RandomTerm
-from nestwise.design.matrices import Matrix, check_rank, model_matrix
+from nestwise.design.matrices import Matrix, check_rank
 from nestwise.design.nesting import Grouping, check_levels, cross, distinct, group_rows
-from nestwise.errors import DataError, UsageError
+from nestwise.errors import DataError, UsageError, listing
 from nestwise.estimators.parameters import Parameters, Product, covariance, product_label
 from nestwise.inference.boundary import boundary_note, degeneracy
 from nestwise.numerics.arrays import Floats, Integers
@@ -62,14 +62,18 @@ class RandomPart:
     def boundary_note(self, cov: Floats, residual: float = 1.0, also: Sequence[str] = ()) -> str:
         """Say what is on the boundary, given the effects' covariance (q, q) and the residual variance."""
         causes = list(also)
-        for members in (np.flatnonzero(self.blocks == block) for block in np.unique(self.blocks)):
+        for block in np.unique(self.blocks):
+            members = np.flatnonzero(self.blocks == block)
             names = [self.names[e] for e in members]
             causes += degeneracy(cov[np.ix_(members, members)], names, self.groups[members[0]])
-        return boundary_note(causes + ["the residual variance is zero"] * int(residual == 0))
+        if residual == 0:
+            causes.append("the residual variance is zero")
+        return boundary_note(causes)
 
     def covariance(self, entries: Floats) -> Floats:
         """Return the effects' covariance (q, q) from parameters that begin with `parameters`."""
-        cov, (rows, columns) = np.zeros((len(self.names),) * 2), free_pairs(self.blocks).T
+        cov = np.zeros((len(self.blocks), len(self.blocks)))
+        rows, columns = free_pairs(self.blocks).T
         cov[rows, columns] = cov[columns, rows] = entries[: len(rows)]
         return cov
 
@@ -103,13 +107,10 @@ def mixed_design(
     design, _ = complete.sorted_by(groupings, cross)
     check_levels(design.levels, single_rows)
     check_rank(design.fixed)
-    levels = [
-        (
-            replace(grouping, codes=level.codes),
-            [t for t, own in zip(formula.random, written, strict=True) if own.same(grouping)],
-        )
-        for grouping, level in zip(groupings, design.levels, strict=True)
-    ]
+    levels = []
+    for grouping, level in zip(groupings, design.levels, strict=True):
+        terms = [term for term, own in zip(formula.random, written, strict=True) if own.same(grouping)]
+        levels.append((replace(grouping, codes=level.codes), terms))
     return design, random_part(design, levels, most_effects)
 
 
@@ -120,21 +121,26 @@ def random_part(
     terms, depths = [], []
     blocks: list[int] = []
     for depth, (grouping, own) in enumerate(levels):
-        owners: dict[str, RandomTerm] = {}
+        owners: dict[frozenset, RandomTerm] = {}
         for term in own:
-            matrix = model_matrix(term.effects, design.frame)
-            if not (size := len(matrix.names)):
+            matrix = design.code(term.effects)
+            size = len(matrix.products)
+            if size == 0:
                 raise UsageError(
                     f"The random term for {grouping.name!r} has no effect: write (1 | {grouping.name})."
                 )
-            blocks += [len(blocks) + (0 if term.correlated else e) for e in range(size)]
+            first = len(blocks)
+            blocks += [first] * size if term.correlated else range(first, first + size)
             depths += [depth] * size
             limits.within(f"random effects of {grouping.name!r}", depths.count(depth), most_effects)
             check_rank(matrix)
+            _check_empty_cells(matrix, design.fixed, grouping)
             _check_not_fixed(matrix, design.fixed, grouping)
-            for name in (name for name in matrix.names if name in owners):
-                raise _twice(name, owners[name], term)
-            owners |= dict.fromkeys(matrix.names, term)
+            for name, product in zip(matrix.names, matrix.products, strict=True):
+                variables = frozenset(product)  # x:z is z:x
+                if variables in owners:
+                    raise _twice(name, owners[variables], term)
+                owners[variables] = term
             terms.append((term.effects, matrix))
     groupings = tuple(grouping for grouping, _ in levels)
     products = tuple(product for _, matrix in terms for product in matrix.products)
@@ -151,20 +157,34 @@ def _twice(effect: str, first: RandomTerm, second: RandomTerm) -> DataError:
             f"Every group of {group!r} holds only one group of {other!r}, so their two variances of "
             f"{effect!r} cannot be told apart. In a/b the outer group comes first; or leave one term out."
         )
+    remedy = "Keep it in one of the terms."
+    if effect == "Intercept":
+        remedy += f" A term has an intercept unless it starts with 0, as in (0 + x | {group})."
     return UsageError(
-        f"{effect!r} is a random effect of {group!r} twice, so its two variances are not identified. "
-        f"A term has an intercept unless it starts with 0, as in (0 + x | {group})."
+        f"{effect!r} is a random effect of {group!r} twice, so its two variances are not identified. {remedy}"
     )
+
+
+def _check_empty_cells(effects: Matrix, fixed: Matrix, grouping: Grouping) -> None:
+    """A random term may go without an empty cell only if the fixed part does, whose note says so."""
+    own, noted = effects.empty_cells, fixed.empty_cells.categories if fixed.empty_cells else ()
+    if own and any(cell not in noted for cell in own.categories):
+        raise DataError(
+            f"No row has {listing(own.cells, 4)}, so {listing(own.left_out, 4)} cannot vary between the "
+            f"groups of {grouping.name!r}. Remove that interaction from the random term, or add it to the "
+            "fixed part too."
+        )
 
 
 def _check_not_fixed(effects: Matrix, fixed: Matrix, grouping: Grouping) -> None:
     """Refuse a random effect if the fixed terms already give each group its own value of it."""
     for name, column in zip(effects.names, effects.values.T, strict=True):
         reached = grouping.count if name == "Intercept" else np.count_nonzero(grouping.by_group(column))
-        if reached > len(fixed.names):
+        if reached > len(fixed.names):  # each group that the effect reaches would need a fixed column
             continue
         squares = np.bincount(grouping.codes, column**2)
         if np.count_nonzero(squares) <= len(fixed.names):
+            # The squared length of each group's own column, projected on the fixed part, summed over groups.
             basis = np.linalg.qr(fixed.values)[0]
             explained = sum((np.bincount(grouping.codes, axis * column) ** 2).sum() for axis in basis.T)
             if explained > (1 - 1e-10) * squares.sum():

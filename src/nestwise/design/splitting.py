@@ -66,6 +66,8 @@ def split_interactions(design: ModelFrame, split: Sequence[str]) -> dict[str, di
     for term in (term for term in expression(design.formula.fixed) if term.degree > 1):
         factors = [factor.expr for factor in term.factors]
         own = {":".join(names): names for names in product(*map(columns, factors))}
+        if empty := design.fixed.empty_cells:
+            own = {name: names for name, names in own.items() if name not in empty.left_out}
         if set(own) == set(columns(":".join(factors))) and any(
             set(names) & set(split) for names in own.values()
         ):

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from functools import lru_cache
+from functools import lru_cache, reduce
 from types import ModuleType
 
 from formulaic.parser.types import Factor
@@ -49,11 +49,14 @@ def aliased(text: str) -> tuple[str, dict[str, str]]:
 
     def replaced(found: re.Match[str]) -> str:
         name = found[0]
-        if dotted := found["dotted"]:
-            name = (_METHOD if found["called"] else _OF_A_SERIES).sub("", dotted)
-        if not (name.startswith("`") or (dotted and "." in name and name.partition(".")[0] not in _TOOLS)):
+        if found["dotted"]:
+            name = (_METHOD if found["called"] else _OF_A_SERIES).sub("", found["dotted"])
+            if "." not in name or name.partition(".")[0] in _TOOLS:  # as in x.mean() and np.log(x)
+                return found[0]
+        elif not name.startswith("`"):  # text in quotes
             return found[0]
-        return aliases.setdefault(name, f"_column{len(aliases)}_") + found[0].removeprefix(name)
+        alias = aliases.setdefault(name, f"_column{len(aliases)}_")
+        return alias + found[0].removeprefix(name)
 
     return _NAME.sub(replaced, text), {alias: name for name, alias in aliases.items()}
 
@@ -63,28 +66,24 @@ def restored(text: str, written: dict[str, str]) -> str:
     return _ALIAS.sub(lambda alias: written.get(alias[0], alias[0]), text)
 
 
-def bracketed(code: str) -> str:
-    """Put each comparison beside ``&`` or ``|`` in brackets. R compares first, and Python last.
+def with_operators(code: str) -> str:
+    """Write Python's ``and`` and ``or`` as ``&`` and ``|``, with the brackets that those need in Python.
+
+    The words bind as R's operators do, less tightly than a comparison, but only the operators take columns.
 
     Examples
     --------
-    >>> bracketed("I(k > 1 & female)")
+    >>> with_operators("I(k > 1 and female)")
     'I((k > 1) & female)'
     """
-    out, starts, logical = "", [0], [False]  # where the operand began, in each open bracket
-    for token in re.findall(rf"{QUOTED}|[<>=!]=|.", code, re.DOTALL):
-        if token in "&|,=)]}":
-            operand = out[starts[-1] :].strip()
-            if (logical[-1] or token in "&|") and len(split(operand, "<>=")) > 1:
-                out = f"{out[: starts[-1]]} ({operand}) "
-            starts[-1], logical[-1] = len(out) + 1, token in "&|"
-        out += token
-        if token in "([{":
-            starts.append(len(out))
-            logical.append(False)
-        elif token in ")]}" and len(starts) > 1:
-            del starts[-1], logical[-1]
-    return re.sub(rf"({QUOTED})|(?<=\() | (?=[ )])", lambda found: found[1] or "", out)
+    return ast.unparse(_Operators().visit(ast.parse(code, mode="eval")))
+
+
+class _Operators(ast.NodeTransformer):
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        self.generic_visit(node)
+        operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
+        return reduce(lambda left, right: ast.BinOp(left, operator, right), node.values)
 
 
 def python_tree(code: str) -> tuple[ast.expr, dict[str, str]]:
@@ -97,11 +96,28 @@ def python_tree(code: str) -> tuple[ast.expr, dict[str, str]]:
     return tree, {name: written.get(name, name).strip("`") for name in names if name not in _TOOLS | _TYPES}
 
 
+def is_computed(factor: Factor) -> bool:
+    """Tell whether a factor is code, such as ``log(x)``, and not the name of a column."""
+    return factor.eval_method is Factor.EvalMethod.PYTHON
+
+
+def quoted(name: str) -> str:
+    """Write a column's name for a formula, in backticks if it needs them."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def factor_text(factor: Factor) -> str:
+    """Write a factor for a formula. Code that is more than one call needs formulaic's braces."""
+    if not is_computed(factor):
+        return quoted(factor.expr)
+    return factor.expr if isinstance(python_tree(factor.expr)[0], ast.Call) else f"{{{factor.expr}}}"
+
+
 def factor_columns(factor: Factor) -> tuple[str, ...]:
     """List a factor's columns; formulaic's own list misses ``poly(x, 2)``, ``a.b`` and ``scale``."""
-    if factor.eval_method.value == "python":
+    if is_computed(factor):
         return _columns_read(factor.expr)
-    return (factor.expr,) if factor.eval_method.value == "lookup" else ()
+    return (factor.expr,) if factor.eval_method is Factor.EvalMethod.LOOKUP else ()
 
 
 @lru_cache(maxsize=1024)

@@ -105,7 +105,7 @@ def contextual(
         design, split = design_with_holes(build, parsed, data, groups, split)
     else:
         split = split_terms(design := build(data), split)
-    notes = design.dropped.notes() + holes_note(design, split)
+    notes = design.notes() + holes_note(design, split)
     if entangled := entangled_terms(design, split):
         if covariate == "latent":
             raise DataError(

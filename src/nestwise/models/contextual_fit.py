@@ -10,7 +10,7 @@ import pandas as pd
 from nestwise.analysis.imputations import averaged
 from nestwise.analysis.strata import Stratum
 from nestwise.design.build import ModelFrame
-from nestwise.design.matrices import recode
+from nestwise.design.matrices import recode_all
 from nestwise.design.nesting import group_rows, nest
 from nestwise.estimators.contextual.estimator import ContextualModel
 from nestwise.estimators.contextual.parameters import Parts
@@ -195,16 +195,14 @@ class ContextualFit(MultilevelFit):
         order, levels = nest(frame, group_rows(frame, [list(level.keys) for level in fitted]))
         mains = [j for j, name in enumerate(names) if name in (*self.split, *self.model.names)]
         columns = sorted(mains, key=lambda j: names[j] in self.split)
-        table, starts = (
-            recode(self.design.formula.fixed, self.design.fixed, frame)[order][:, columns],
-            levels[-1].starts,
-        )
+        values, estimable = recode_all(self.design.formula.fixed, self.design.fixed, frame)
+        table, starts = values[order][:, columns], levels[-1].starts
         groups = frame.take(order[starts[:-1]])
         top = by_fitted_group(top[fitted[0].children(fitted[-1])[:-1]], fitted[0], groups)
         new, top = split.of(table, starts, levels[0].children(levels[-1]), top if len(levels) > 1 else None)
         middle = by_fitted_group(middle, fitted[-1], groups)
         coded = split.columns(table, starts, np.where(np.isnan(middle), new, middle), top)
-        return coded[np.argsort(order)][:, self.model.terms]
+        return np.where(estimable[:, None], coded[np.argsort(order)][:, self.model.terms], np.nan)
 
     def _facts(self) -> dict[str, str]:
         names = ["rows", *level_names(self.design)[1:]]

@@ -172,7 +172,7 @@ def second_step(
 
     if len(left_out):
         cautions += (f"Step two leaves out {len(left_out):,} of the units: {by_reason(left_out)}.",)
-    notes = [*remarks, *(said for note in cautions for said in caution(note))]
+    notes = [*remarks, *design.fixed.notes(), *(said for note in cautions for said in caution(note))]
     options, groups = {"method": method, "cov_type": cov_type or "auto"}, (cluster or "", pd.Index(named))
     shared: dict[str, Any] = {"model": model, "outcome": outcome, "method": method, "cluster": cluster}
     shared |= {

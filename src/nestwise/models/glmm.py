@@ -107,7 +107,7 @@ def glmm(
         design, cov_type = weighting.added_to(design, data), "jackknife" if cov_type == "auto" else cov_type
     check_points(n_quad, len(random.names) if has_fast_path(design) else 1)
     n_quad, response = None if n_quad is None else int(n_quad), code_response(design, family, link)
-    model, notes = _model(design, random, response, n_quad, cov_type), design.dropped.notes()
+    model, notes = _model(design, random, response, n_quad, cov_type), design.notes()
     asked = cov_type
     try:
         estimate = model.fit()

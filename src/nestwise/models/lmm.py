@@ -84,7 +84,7 @@ def lmm(
     if weighting:
         refuse_weights(design, random)
     design = weighting.added_to(design, data)
-    y, notes = design.outcome(), design.dropped.notes()
+    y, notes = design.outcome(), design.notes()
     shared: dict[str, Any] = {"x": design.fixed.values, "y": y, "reml": bool(reml)}
     shared["parameters"] = (*coefficients(design.fixed.products), *random.parameters, RESIDUAL)
     model = (

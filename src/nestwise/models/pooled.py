@@ -103,7 +103,7 @@ def pooled(
             f"CR2 needs a column for each group of {absorb!r} that spans several clusters, and "
             f"{model.spanning.sum():,} are too many. Use cov_type='jackknife' or 'stata'."
         )
-    notes = design.dropped.notes() + tuple(said for note in notes for said in caution(note))
+    notes = design.notes() + tuple(said for note in notes for said in caution(note))
     if estimate.status == status.BOUNDARY:
         notes += on_boundary(boundary_note([NO_DISPERSION]))
     fields = fit_fields(design, estimate, {"cov_type": cov_type}, notes)

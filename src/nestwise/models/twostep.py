@@ -120,7 +120,7 @@ def twostep(
         )
     if not any(np.isfinite(fit.coef).any() for fit in fits):
         raise DataError(f"No group could be fitted: {by_reason(problems)}.")
-    notes = design.dropped.notes()
+    notes = design.notes()
     if len(problems):
         notes += (f"Step one is incomplete in {len(problems):,} of the groups: {by_reason(problems)}.",)
         warnings.warn(notes[-1], NestwiseWarning, stacklevel=2)

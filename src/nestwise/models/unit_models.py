@@ -104,7 +104,7 @@ def from_function(
             part = part.assign(**{name: part[name].cat.remove_unused_categories()})
         identified = row_space(design.fixed.values[rows])[1]
         try:
-            result = function(plain.text, part)
+            result = function(plain.text(rows), part)
             result = result.fit() if hasattr(result, "fit") and not hasattr(result, "params") else result
         except UsageError:
             raise

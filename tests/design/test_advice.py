@@ -1,0 +1,89 @@
+"""What an error advises works when it is followed."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import nestwise as nw
+
+pytestmark = pytest.mark.filterwarnings("ignore::nestwise.errors.BoundaryWarning")
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Synthetic: 60 groups of two rows, one at each time."""
+    rng, g = np.random.default_rng(2), np.repeat(np.arange(60), 2)
+    x, time = rng.normal(size=120), np.tile([0, 1], 60)
+    return pd.DataFrame(
+        {
+            "g": g,
+            "item": rng.integers(0, 12, 120),
+            "time": time,
+            "sign": 2 * time - 1,
+            "arm": g % 2,
+            "x": x,
+            "y": x + rng.normal(size=60)[g] + rng.normal(size=120),
+            "f": rng.choice(["low", "mid", "high"], 120),
+            "digits": rng.choice(["1", "2", "3"], 120),
+            "the day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 3, 120), "D"),
+        }
+    )
+
+
+def refusal(fit, formula, data, **options):
+    with pytest.raises(nw.DataError) as caught:
+        fit(formula, data, **options)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("terms", "pattern", "columns"),
+    [
+        ("x^2", r"write (I\(.*\))", lambda d: d.x**2),
+        ("x * x * x", r"write (I\(.*\))", lambda d: d.x**3),
+        ("I(f == 2)", r"as in (f\.isin\(.*\))", lambda d: d.f == d.f[0]),
+        ("I(f > 2)", r"as in (f\.isin\(.*\))", lambda d: d.f == d.f[0]),
+        ("`the day`", r"write (C\(.*\)) if", lambda d: d["the day"].dt.day.astype("category")),
+    ],
+)
+def test_the_term_that_an_error_gives_is_the_one_meant(data, terms, pattern, columns):
+    advised = re.search(pattern, refusal(nw.pooled, f"y ~ {terms}", data))[1]
+    assert_allclose(
+        nw.pooled(f"y ~ {advised}", data).params, nw.pooled("y ~ v", data.assign(v=columns)).params
+    )
+
+
+def test_offsets_of_a_linear_model_go_into_the_outcome(data):
+    message = refusal(nw.pooled, "y ~ arm + offset(x) + offset(time)", data)
+    advised = nw.pooled(re.search(r"outcome as (.*)\.$", message)[1] + " ~ arm", data)
+    assert_allclose(advised.params, nw.pooled("v ~ arm", data.assign(v=data.y - data.x - data.time)).params)
+
+
+def test_words_are_ranked_once_they_have_an_order(data):
+    assert "ordered pd.Categorical" in refusal(nw.pooled, "y ~ I(f > 'low')", data)
+    ordered = data.assign(f=pd.Categorical(data["f"], ["low", "mid", "high"], ordered=True))
+    assert_allclose(
+        nw.pooled("y ~ I(f > 'low')", ordered).params, nw.pooled("y ~ I(f != 'low')", data).params
+    )
+
+
+def test_digits_are_compared_once_they_are_numbers(data):
+    assert "pd.to_numeric" in refusal(nw.pooled, "y ~ I(digits > 1)", data)
+    converted = nw.pooled("y ~ I(digits > 1)", data.assign(digits=pd.to_numeric(data["digits"])))
+    assert_allclose(converted.params, nw.pooled("y ~ I(digits != '1')", data).params)
+
+
+def test_an_effect_that_is_random_twice(data):
+    assert "starts with 0" in refusal(nw.lmm, "y ~ x + (1 | g) + (x | g)", data)
+    assert len(nw.lmm("y ~ x + (1 | g) + (0 + x | g)", data).varcomp) == 3
+    message = refusal(nw.lmm, "y ~ x + (x | g) + (0 + x | g)", data)
+    assert "starts with 0" not in message and "Keep it in one" in message
+
+
+def test_a_random_interaction_with_an_empty_cell(data):
+    holed = data.assign(time=data["time"] * (data["f"] != "low"), b=lambda d: d["f"] == "low")
+    assert "add it to the fixed part" in refusal(nw.lmm, "y ~ x + (b * time || item)", holed)
+    assert nw.lmm("y ~ x + b * time + (b * time || item)", holed).random.names == ("Intercept", "b", "time")
