@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from nestwise.errors import BuildError, DataError, FitError
-from nestwise.resources import resource
 
 
 class _Commands(click.Group):
@@ -27,7 +26,7 @@ class _Commands(click.Group):
             ctx.exit(130)
 
 
-def _where(command: Callable[..., None]) -> Callable[..., None]:
+def _work_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say where the work is done and kept."""
     options = [
         click.option(
@@ -55,7 +54,7 @@ def main() -> None:
 
 
 @main.command()
-@_where
+@_work_options
 @click.option(
     "--reps", type=click.IntRange(2), metavar="N", help="Replications per condition.  [default: the papers']"
 )
@@ -65,7 +64,7 @@ def main() -> None:
     "--source",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="FOLDER",
-    help="Build from a copy that `nestwise copy` wrote.  [default: the current folder if it is one]",
+    help="Build the edition that `nestwise copy` started there.  [default: the current folder if it is one]",
 )
 def build(
     out: Path,
@@ -95,7 +94,7 @@ def build(
 @click.option(
     "-p", "--parameter", "typed", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter."
 )
-@_where
+@_work_options
 def run(
     notebook: str, typed: tuple[tuple[str, str], ...], out: Path, workers: int | None, scheduler: str | None
 ) -> None:
@@ -122,17 +121,53 @@ def run(
 @click.argument("names", nargs=-1, metavar="[NOTEBOOK]...")
 def list_notebooks(names: tuple[str, ...]) -> None:
     """Show the notebooks, their parameters and defaults."""
-    from nestwise.publish.sources import default_source, describe, find_notebook, notebooks
+    from nestwise.publish.notebooks import describe
+    from nestwise.publish.sources import default_source, find_notebook, is_edition, notebook_names
 
-    paths = [find_notebook(name) for name in names] or notebooks(default_source()).values()
-    click.echo("\n\n".join(describe(path) for path in paths))
+    source = default_source()
+    descriptions = []
+    for name in names or notebook_names(source):
+        path = find_notebook(name)
+        own = is_edition(source) and path.parent == source / "notebooks"
+        descriptions.append(describe(path, " (your own)" if own else ""))
+    click.echo("\n\n".join(descriptions))
 
 
 @main.command()
 @click.argument("folder", type=click.Path(path_type=Path))
 def copy(folder: Path) -> None:
-    """Write the pages and notebooks to a new FOLDER, to edit."""
-    from nestwise.publish.sources import copy_sources
+    """Start your own edition of the book in a new FOLDER.
 
-    copy_sources(resource(), folder)
-    click.echo(f"Edit the files in {folder}, then run `nestwise build` in that folder.")
+    It gets the settings, the pages and the problem set. Its notebooks come from the installed nestwise,
+    until you `nestwise take` one to edit it.
+    """
+    from nestwise.publish.sources import start_edition
+
+    start_edition(folder)
+    click.echo(
+        f"Your edition is in {folder}. In that folder:\n"
+        "  choose and order the chapters in _toc.yml, and edit the pages in book/;\n"
+        "  run `nestwise take NOTEBOOK` for each notebook that you want to edit;\n"
+        "  run `nestwise build`."
+    )
+
+
+@main.command()
+@click.argument("names", nargs=-1, metavar="NOTEBOOK...")
+@click.option("--all", "every_notebook", is_flag=True, help="Take every notebook that the edition lacks.")
+def take(names: tuple[str, ...], every_notebook: bool) -> None:
+    """Copy an installed notebook into your edition, to edit it.
+
+    Run this in the edition's folder. NOTEBOOK is a name from `nestwise list`, or a page such as
+    book/teaching.md. No file of yours is replaced.
+    """
+    from nestwise.publish import sources
+
+    if not names and not every_notebook:
+        raise click.UsageError("Name a notebook, as in `nestwise take centring`, or give --all.")
+    taken = sources.take(Path.cwd(), names, every_notebook)
+    if taken:
+        click.echo("\n".join(f"Wrote {name}" for name in taken))
+        click.echo("The build now uses your copy. Delete a copy to go back to the installed version.")
+    else:
+        click.echo("Your edition already has every notebook.")

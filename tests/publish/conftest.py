@@ -10,6 +10,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import nestwise
 from nestwise import cli
+from nestwise.publish.execution import Executor
 
 
 @pytest.fixture(scope="session")
@@ -70,6 +71,18 @@ def names_used():
         return found
 
     return find
+
+
+@pytest.fixture
+def notebooks_do_not_run(monkeypatch):
+    """A build takes each notebook as it is, so that real chapters can be rendered with no simulation."""
+
+    def execute(self, notebook, values, cwd, results):
+        return nbformat.from_dict(
+            {**notebook, "metadata": {**notebook.metadata, "papermill": {"parameters": {}}}}
+        ), []
+
+    monkeypatch.setattr(Executor, "execute", execute)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from bs4 import BeautifulSoup
 
 from nestwise.publish import reuse, staging
 from nestwise.publish.contents import Contents
-from nestwise.publish.sources import code_cells, notebooks
+from nestwise.publish.notebooks import code_cells
 from nestwise.resources import resource
 
 TOC = """
@@ -211,7 +211,8 @@ def test_copy_refuses_a_folder_in_use(built, command):
 
 
 def test_the_shipped_book_lists_every_page_and_keeps_no_output():
-    listed = set(Contents(resource()).pages.values())
-    assert listed == {*resource("book").rglob("*.md"), *notebooks(resource()).values()}
-    for path in notebooks(resource()).values():
+    listed = {page.file for page in Contents(resource()).pages.values()}
+    notebooks = list(resource("notebooks").glob("*.ipynb"))
+    assert listed == {*resource("book").rglob("*.md"), *notebooks}
+    for path in notebooks:
         assert not any(cell.outputs for cell in code_cells(nbformat.read(path, 4)))

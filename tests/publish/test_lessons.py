@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from nestwise.publish.sources import tagged
+from nestwise.publish.notebooks import tagged
 
 ROOT = Path(__file__).parents[2]
 GLOSSARY = ROOT / "book/reference/glossary.md"

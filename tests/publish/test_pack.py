@@ -13,13 +13,13 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from wheel.wheelfile import WheelFile
 
 import nestwise as nw
-from nestwise.publish.contents import PROBLEMS, Contents
+from nestwise.publish.contents import Contents
 from nestwise.publish.exercises import for_students
+from nestwise.publish.notebooks import code_cells, read_notebook, tagged
 from nestwise.publish.pack import write_pack
-from nestwise.publish.sources import code_cells, copy_sources, read_notebook, tagged
+from nestwise.publish.sources import PROBLEMS, start_edition
 from nestwise.resources import resource
 
 
@@ -27,7 +27,7 @@ from nestwise.resources import resource
 def edition(tmp_path_factory):
     """A teacher's copy, with the files that a teacher leaves lying about."""
     source = tmp_path_factory.mktemp("pack") / "copy"
-    copy_sources(resource(), source)
+    start_edition(source)
     for name in (f"{PROBLEMS}/results/key.csv", "notebooks/marks.csv", "notebooks/handouts/towns.csv"):
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_text("a\n1\n")
@@ -36,7 +36,7 @@ def edition(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pack(edition):
-    with ZipFile(write_pack(edition.parent, edition, Contents(edition))) as archive:
+    with ZipFile(write_pack(edition.parent, Contents(edition))) as archive:
         return {name.removeprefix("nestwise-course/"): archive.read(name) for name in archive.namelist()}
 
 
@@ -44,13 +44,13 @@ def notebook(data):
     return nbformat.reads(data.decode(), 4)
 
 
-def test_no_solution_and_no_key_is_in_the_pack_or_its_wheel(pack, edition):
+def test_no_solution_and_no_key_is_in_the_pack_or_its_wheel(pack):
     (wheel,) = (ZipFile(io.BytesIO(data)) for name, data in pack.items() if name.endswith(".whl"))
     everything = pack | {name: wheel.read(name) for name in wheel.namelist()}
     handed = {
         c.source for n, data in everything.items() if n.endswith(".ipynb") for c in notebook(data).cells
     }
-    cells = [cell for path in edition.rglob("*.ipynb") for cell in read_notebook(path).cells]
+    cells = [cell for path in resource("notebooks").rglob("*.ipynb") for cell in read_notebook(path).cells]
     secret = {cell.source for cell in cells if tagged(cell, "solution")}
     assert any("schools-key" in source for source in secret) and not secret & handed
     assert f"{PROBLEMS}/schools.ipynb" in pack
@@ -60,11 +60,12 @@ def test_no_solution_and_no_key_is_in_the_pack_or_its_wheel(pack, edition):
 def test_the_wheel_is_sound_and_holds_the_library_and_its_data(pack, tmp_path):
     (name,) = (name for name in pack if name.endswith(".whl"))
     (tmp_path / name).write_bytes(pack[name])
-    with WheelFile(tmp_path / name) as wheel:
-        wheel.extractall(tmp_path)  # checks each file against the wheel's record
-    assert (tmp_path / "nestwise/_compendium/data/examples/hsb82.csv.gz").is_file()
-    assert (tmp_path / "nestwise/__init__.pyi").is_file()
-    assert "MIT" in next(tmp_path.glob("*.dist-info/licenses/LICENSE")).read_text()
+    # This checks each file against the wheel's record.
+    subprocess.run([sys.executable, "-m", "wheel", "unpack", name], cwd=tmp_path, check=True)
+    (unpacked,) = tmp_path.glob("*+student")
+    assert (unpacked / "nestwise/_compendium/data/examples/hsb82.csv.gz").is_file()
+    assert (unpacked / "nestwise/__init__.pyi").is_file()
+    assert "MIT" in next(unpacked.glob("*.dist-info/licenses/LICENSE")).read_text()
 
 
 def test_every_link_of_a_student_notebook_leads_to_a_file_of_the_pack(pack):

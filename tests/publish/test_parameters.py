@@ -3,8 +3,8 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from nestwise import DataError
+from nestwise.publish.notebooks import read_notebook
 from nestwise.publish.parameters import declared, parse_values
-from nestwise.publish.sources import notebooks, read_notebook
 from nestwise.resources import resource
 
 CELL = """
@@ -100,7 +100,7 @@ def test_a_computed_default_is_refused():
         parameters("sizes: list[int] = list(range(3))")
 
 
-@pytest.mark.parametrize("path", notebooks(resource()).values(), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(resource("notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_plain_papermill_knows_every_parameter_of_a_shipped_notebook(path):
     ours = declared(read_notebook(path))
     assert set(papermill.inspect_notebook(str(path))) == set(ours)

@@ -9,6 +9,7 @@ from typing import Any
 
 import nestwise
 from nestwise.publish import exhibits, report_page  # noqa: F401  (`nw.page` loads these only when called)
+from nestwise.publish.imports import exists
 
 INDEX = "api-index.md"  # the page that includes this file gets the entries as its sections
 _RESULTS, _HELPERS, _OTHER = "Results", "What studies, reports and pages are made of", "More"
@@ -33,6 +34,7 @@ _INNER = (  # their records get no pages
     "nestwise.numerics",
     "nestwise.simulation.populations.two_level",
 )
+_DIRECTIVE = re.compile(r"(?m)^\.\. auto\w+:: (?P<path>nestwise[\w.]*).*(?:\n +:.*)*")  # with its options
 
 
 def public_names(module: ModuleType = nestwise, prefix: str = "nw") -> Iterator[tuple[str, Any]]:
@@ -83,6 +85,23 @@ class Reference:
         note = f"{lead} {', '.join(links)}.\n\n" if links else ""
         return f"# {title}\n\n{note}```{{eval-rst}}\n{directive}\n```\n"
 
+    def mended(self, markdown: str) -> str:
+        """Return an edition's page, whose autodoc directives may name what has moved or gone since.
+
+        A class of results is shown from where it is today. Of anything else, the page says that it is gone.
+        """
+
+        def mend(directive: re.Match[str]) -> str:
+            path = directive["path"]
+            if exists(path):
+                return directive[0]
+            name = path.rpartition(".")[2]
+            if name in self.entries:
+                return directive[0].replace(path, f"{self.entries[name].__module__}.{name}")
+            return f"\n``{name}`` is not in this version of nestwise. The changelog says what replaces it.\n"
+
+        return _DIRECTIVE.sub(mend, markdown)
+
     def _result_classes(self, public: Iterable[Any]) -> list[type]:
         """Return the other classes that a user can reach from the `public` functions."""
         public = list(public)
@@ -131,7 +150,7 @@ def _defined(module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 def _loaded_classes() -> dict[str, type]:
     """Return the public classes of our modules that have been imported, by name."""
-    classes = {}
+    classes: dict[str, type] = {}
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith("nestwise.") and not module_name.startswith(_INNER):
             classes |= {name: value for name, value in _defined(module) if inspect.isclass(value)}

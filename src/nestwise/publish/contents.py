@@ -1,44 +1,63 @@
 """The book's table of contents, ``_toc.yml``: a root page, and chapters that may come in parts."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
-from nestwise.errors import DataError
+from nestwise.errors import DataError, suggestion
+from nestwise.publish.sources import FOLDERS, PROBLEMS, has_settings, is_edition, locate, names_under
+from nestwise.resources import resource
 
-PROBLEMS = "notebooks/problems"  # graded problem sets, which are handed out and never shown
 _LISTS = ("parts", "chapters", "sections")
 
 
+@dataclass(frozen=True)
+class Page:
+    """A Markdown page or a notebook that ``_toc.yml`` lists."""
+
+    entry: str  # as it is listed, such as notebooks/start
+    name: str  # its path in the book, such as notebooks/start.ipynb
+    file: Path  # where it is read from
+    own: bool  # whether that is an edition's file, and not the installed one
+
+    @property
+    def is_notebook(self) -> bool:
+        return self.file.suffix == ".ipynb"
+
+
 class Contents:
-    """`pages` maps each entry, in reading order, to its file; `notebooks` does so by notebook name."""
+    """`pages` maps each name to its `Page`, in reading order; `notebooks` maps the notebooks' short names."""
 
     def __init__(self, source: Path) -> None:
-        path = source / "_toc.yml"
-        if not path.is_file() or not (source / "_config.yml").is_file():
+        if not has_settings(source):
             raise DataError(f"{source} lacks _toc.yml or _config.yml. `nestwise copy FOLDER` writes a book.")
+        path = source / "_toc.yml"
         try:
             self._tree = yaml.safe_load(path.read_bytes())
             entries = [self._tree["root"], *(node["file"] for node in _nodes(self._tree))]
         except (yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
             raise DataError(f"{path} is not a table of contents with a root page: {error}") from None
-        self.pages = {entry: _file(source, entry) for entry in entries}
-        self.notebooks = {file.stem: file for file in self.pages.values() if file.suffix == ".ipynb"}
-        if len(self.notebooks) < sum(file.suffix == ".ipynb" for file in self.pages.values()):
+        pages = [_page(source, str(entry)) for entry in dict.fromkeys(entries)]
+        notebooks = [page for page in pages if page.is_notebook]
+        self.source = source
+        self.pages = {page.name: page for page in pages}
+        self.notebooks = {page.file.stem: page for page in notebooks}
+        if len(self.notebooks) < len(notebooks):
             raise DataError(f"{path} lists two notebooks of the same name. Rename one.")
 
-    def limited_to(self, files: Collection[Path], fallback: Path, added: dict[str, list[str]]) -> str:
-        """Return the YAML for a book of these files. It opens on `fallback` if the root is not among them.
+    def limited_to(self, pages: Collection[Page], fallback: Page | None, added: dict[str, list[str]]) -> str:
+        """Return the YAML for a book of these pages. It opens on `fallback` if the root is not among them.
 
         `added` maps an entry to further ones, which become its sections.
         """
-        kept = [entry for entry, file in self.pages.items() if file in files]
+        kept = {page.entry for page in pages}
         root = self._tree["root"]
-        if root not in kept:
-            root = next(entry for entry in kept if self.pages[entry] == fallback)
-        tree = _pruned(self._tree, set(kept) - {root})
+        if fallback and root not in kept:
+            root = fallback.entry
+        tree = _pruned(self._tree, kept - {root})
         for node in list(_nodes(tree)):
             for entry in added.get(node["file"], []):
                 node.setdefault("sections", []).append({"file": entry})
@@ -53,18 +72,27 @@ def _nodes(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield from _nodes(child)
 
 
-def _file(source: Path, entry: str) -> Path:
-    if PurePosixPath(entry).parts[0] not in ("book", "notebooks") or ".." in PurePosixPath(entry).parts:
+def _page(source: Path, entry: str) -> Page:
+    listed = PurePosixPath(entry)
+    if not any(listed.is_relative_to(folder) for folder in FOLDERS) or ".." in listed.parts:
         raise DataError(f"_toc.yml lists {entry!r}, but pages must be in the folders book and notebooks.")
-    if PurePosixPath(entry).is_relative_to(PROBLEMS):
+    if listed.is_relative_to(PROBLEMS):
         raise DataError(
             f"_toc.yml lists {entry!r}, whose page would show the key. Remove that line: "
             f"the course pack hands out what is in {PROBLEMS}."
         )
-    for suffix in ("", ".ipynb", ".md"):
-        if (file := source / (entry + suffix)).is_file():
-            return file
-    raise DataError(f"_toc.yml lists {entry!r}, but {source} has no such .md or .ipynb file.")
+    names = [f"{listed}{suffix}" for suffix in ("", ".ipynb", ".md")]
+    held = [
+        name for name in names if (source / name).is_file()
+    ]  # a start.md replaces the installed start.ipynb
+    for name in held or names:
+        if file := locate(source, name):
+            return Page(entry, name, file, own=is_edition(source) and file == source / name)
+    known = [name.rpartition(".")[0] for book in (source, resource()) for name in names_under(book, *FOLDERS)]
+    raise DataError(
+        f"_toc.yml lists {entry!r}, but neither {source} nor the installed book has such a .md or .ipynb "
+        f"file.{suggestion(entry, known)} Correct or remove that line."
+    )
 
 
 def _pruned(node: dict[str, Any], kept: set[str]) -> dict[str, Any]:
@@ -72,7 +100,8 @@ def _pruned(node: dict[str, Any], kept: set[str]) -> dict[str, Any]:
     result = {key: value for key, value in node.items() if key not in _LISTS}
     for key in _LISTS:
         children = []
-        for child in (_pruned(child, kept) for child in node.get(key) or []):
+        for original in node.get(key) or []:
+            child = _pruned(original, kept)
             if child.get("file") in kept or "chapters" in child or "url" in child:
                 children.append(child)
             else:

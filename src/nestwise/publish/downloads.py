@@ -8,7 +8,8 @@ from nbformat import NotebookNode
 
 from nestwise.publish.exercises import for_students
 from nestwise.publish.handouts import for_jupyter
-from nestwise.publish.sources import files_under, tagged
+from nestwise.publish.notebooks import tagged
+from nestwise.publish.sources import files_under
 
 _SHOWN_AS_TEXT = (".ipynb", ".md", ".tex")  # as in templates/site.js
 

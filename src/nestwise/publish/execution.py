@@ -22,7 +22,7 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from nestwise.errors import BuildError, DataError, FitError, UsageError
-from nestwise.publish.sources import code_cells, tagged
+from nestwise.publish.notebooks import code_cells, tagged
 
 Result = TypeVar("Result")
 
@@ -54,8 +54,11 @@ class Executor:
 
     def __init__(self, store: Path, workers: int | None = None, scheduler: str | None = None) -> None:
         self.workers = workers or os.cpu_count() or 1
-        settings = {"STORE": store.resolve(), "WORKERS": workers, "SCHEDULER": scheduler, "COMPILE": 1}
-        self._settings = {f"NESTWISE_{name}": str(value) for name, value in settings.items() if value}
+        self._settings = {"NESTWISE_STORE": str(store.resolve()), "NESTWISE_COMPILE": "1"}
+        if workers:
+            self._settings["NESTWISE_WORKERS"] = str(workers)
+        if scheduler:
+            self._settings["NESTWISE_SCHEDULER"] = scheduler
         self._store, self._started = store, time.time()
         self._running: set[_Kernel] = set()
         logging.getLogger("papermill").setLevel(logging.CRITICAL)
@@ -110,8 +113,10 @@ class Executor:
                 )
         except papermill.PapermillExecutionError as error:
             if error.ename in _SHORT_ERRORS:
-                hint = _READ_HINT if "read_table" in error.evalue and "-p read" not in error.evalue else ""
-                raise _SHORT_ERRORS[error.ename](error.evalue + hint) from None
+                message = error.evalue
+                if "read_table" in message and "-p read" not in message:
+                    message += _READ_HINT
+                raise _SHORT_ERRORS[error.ename](message) from None
             trace = click.unstyle("\n".join(error.traceback))
             raise BuildError(f"Cell {error.exec_count} raised {error.ename}.\n{trace}") from None
         except DeadKernelError:
@@ -180,6 +185,7 @@ def _tidy(notebook: NotebookNode) -> list[str]:
         if hidden and tagged(cell, "injected-parameters"):
             cell.metadata.tags.append("hide-input")
     for cell in code_cells(notebook):
-        warnings += _WARNING.findall("".join(out.text for out in cell.outputs if out.get("name") == "stderr"))
+        stderr = "".join(out.text for out in cell.outputs if out.get("name") == "stderr")
+        warnings += _WARNING.findall(stderr)
         cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
     return warnings

@@ -6,7 +6,7 @@ from itertools import groupby
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from nestwise.publish.sources import tagged
+from nestwise.publish.notebooks import tagged
 
 _GUESS = "Guess first, then open the answer"
 
@@ -37,7 +37,10 @@ def for_students(notebook: NotebookNode) -> NotebookNode:
     copy = deepcopy(notebook)
     cells: list[NotebookNode] = []
     for number, (solution, run) in enumerate(groupby(copy.cells, _is_solution)):
-        cells += [new_code_cell("# Your answer", id=f"answer-{number}")] if solution else run
+        if solution:
+            cells.append(new_code_cell("# Your answer", id=f"answer-{number}"))
+        else:
+            cells += run
     for cell in cells:
         if tagged(cell, "answer") and cell.cell_type == "markdown":
             cell.metadata.tags.remove("answer")  # so that it is folded only once

@@ -8,7 +8,6 @@ import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,13 +17,16 @@ from nestwise.errors import DataError
 _SHARED = "results/scorecard.csv"  # every study adds its rows
 _COLOPHON = re.compile(rb'<p class="nw-colophon">.*?</p>')  # holds the time that the run took
 
+# The list of written files maps each path to [the job that wrote it, the digests that it may have].
+Written = dict[str, list[str]]
+
 
 def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _findings(path: Path) -> bytes:
+def _without_colophon(path: Path) -> bytes:
     """Return a report's file without what differs between two runs of one analysis."""
     return _COLOPHON.sub(b"", path.read_bytes())
 
@@ -37,7 +39,7 @@ class OutputFolder:
         self.private = root / ".nestwise"
         self.scratch = self.private / "scratch"
         self._inputs = {path.resolve() for path in inputs}
-        self._list = self.private / "written.json"  # path -> [the job that wrote it, *its digests]
+        self._list = self.private / "written.json"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -73,7 +75,7 @@ class OutputFolder:
                     f"{target} was not written by nestwise, and would be overwritten. "
                     "Move it, or choose another --out."
                 )
-            if target.is_file() and digest(target) not in written[name][1:]:
+            if target.is_file() and not self._is_as_written(name, written):
                 raise DataError(
                     f"{target} was changed after nestwise wrote it, and would be overwritten. "
                     "Move or delete it, or choose another --out."
@@ -87,60 +89,76 @@ class OutputFolder:
         """
         files = {p.relative_to(finished).as_posix(): p for p in finished.rglob("*") if p.is_file()}
         self.check(files)
-        listed = self._written()
-        before, new = listed or {}, {name: [job, digest(path)] for name, path in files.items()}
-        written = before | new
+        before = self._written()
+        new = {name: [job, digest(path)] for name, path in files.items()}
+
         # Whatever needs disk space comes first, so that a full disk cannot leave half a book.
-        if listed is None:
-            why = (
-                f"{self._list} was damaged, so nothing shows who wrote the files that are replaced. They are"
-            )
-            self._set_aside("unlisted", files, why)
+        if before is None:
+            before = {}
+            why = f"{self._list} was damaged, so nothing shows who wrote the files that are replaced."
+            self._set_aside("unlisted", files, f"{why} They are")
         for report, names in self._displaced(before, files, job).items():
             self._set_aside(report, names, f"The earlier report of {report} is")
         for name in files:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        # If the renaming is cut short, each file may be the old one or the new.
-        self._record(written | {name: new[name] + before[name][1:] for name in new.keys() & before.keys()})
+
+        # If the renaming is cut short, a file may be the old one or the new, so both digests are listed.
+        meanwhile = before | new
+        for name in new.keys() & before.keys():
+            _, *old_digests = before[name]
+            meanwhile[name] = [*new[name], *old_digests]
+        self._record(meanwhile)
         for name, path in files.items():
             path.replace(self.root / name)
-        for name, (writer, *contents) in list(written.items()):
-            old = self.root / name
-            if writer == job and name not in files and not name.startswith(keep):
-                if old.is_file() and old.resolve() not in self._inputs and digest(old) in contents:
-                    old.unlink()
-                del written[name]
-        self._record(written)
 
-    def _displaced(
-        self, written: dict[str, list[str]], files: dict[str, Path], job: str
-    ) -> dict[str, list[str]]:
+        after = before | new
+        for name, (writer, *_) in before.items():
+            if writer == job and name not in files and not name.startswith(keep):
+                old = self.root / name
+                if old.is_file() and old.resolve() not in self._inputs and self._is_as_written(name, before):
+                    old.unlink()
+                del after[name]
+        self._record(after)
+
+    def _is_as_written(self, name: str, written: Written) -> bool:
+        _, *digests = written[name]
+        return digest(self.root / name) in digests
+
+    def _displaced(self, written: Written, files: dict[str, Path], job: str) -> dict[str, list[str]]:
         """Return the files of each report whose page or tables `job` would change or remove."""
-        reports = {
-            writer
-            for name, (writer, *_) in written.items()
-            if writer.startswith("run ") and name != _SHARED and not name.endswith(".ipynb")
-            if (self.root / name).is_file()
-            if (_findings(files[name]) != _findings(self.root / name) if name in files else writer == job)
-        }
+        writers = {name: writer for name, (writer, *_) in written.items()}
+        reports = set()
+        for name, writer in writers.items():
+            is_finding = writer.startswith("run ") and name != _SHARED and not name.endswith(".ipynb")
+            if not is_finding or not (self.root / name).is_file():
+                continue
+            if name in files:
+                if _without_colophon(files[name]) != _without_colophon(self.root / name):
+                    reports.add(writer)
+            elif writer == job:
+                reports.add(writer)
         return {
-            report.removeprefix("run "): [name for name, (writer, *_) in written.items() if writer == report]
+            report.removeprefix("run "): [name for name, writer in writers.items() if writer == report]
             for report in sorted(reports)
         }
 
     def _set_aside(self, label: str, names: Iterable[str], what: str) -> None:
         """Copy those of `names` that exist to a new folder, which is never touched again, and say where."""
+        existing = [name for name in names if (self.root / name).is_file()]
+        if not existing:
+            return
         draft, earlier = self.scratch / "earlier", self.root / "earlier"
-        for name in (name for name in names if (self.root / name).is_file()):
+        for name in existing:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(self.root / name, draft / name)
-        if draft.exists():
-            earlier.mkdir(exist_ok=True)
-            home = next(path for n in count(1) if not (path := earlier / f"{label}-{n}").exists())
-            draft.rename(home)
-            print(f"{what} kept in {home}", file=sys.stderr, flush=True)
+        number = 1
+        while (earlier / f"{label}-{number}").exists():
+            number += 1
+        earlier.mkdir(exist_ok=True)
+        home = draft.rename(earlier / f"{label}-{number}")
+        print(f"{what} kept in {home}", file=sys.stderr, flush=True)
 
-    def _written(self) -> dict[str, list[str]] | None:
+    def _written(self) -> Written | None:
         """Return the list, or None if it is damaged."""
         try:
             written = json.loads(self._list.read_bytes()) if self._list.exists() else {}
@@ -148,7 +166,7 @@ class OutputFolder:
             return None
         return written if isinstance(written, dict) else None
 
-    def _record(self, written: dict[str, list[str]]) -> None:
+    def _record(self, written: Written) -> None:
         draft = self.scratch / self._list.name
         with draft.open("w") as file:
             json.dump(written, file)

@@ -1,19 +1,12 @@
 """A notebook as it is handed out, to be opened in Jupyter and not in the book."""
 
-import re
 from collections.abc import Callable
 from copy import deepcopy
 
 from nbformat import NotebookNode
 
-from nestwise.publish.sources import tagged
-
-_LINK = re.compile(r"\[([^\[\]]*)\]\(([^()\s#:]+\.(?:ipynb|md))(#[^()\s]*)?\)")
-
-
-def unlinked(markdown: str, missing: Callable[[str], bool]) -> str:
-    """Keep only the words of each link to a page whose relative path is `missing`."""
-    return _LINK.sub(lambda link: link[1] if missing(link[2]) else link[0], markdown)
+from nestwise.publish.links import unlinked
+from nestwise.publish.notebooks import tagged
 
 
 def for_jupyter(notebook: NotebookNode, missing: Callable[[str], bool] = lambda path: True) -> NotebookNode:

@@ -4,9 +4,12 @@ No solution goes into it, nor into its wheel, which is why that is not a copy of
 """
 
 import json
-import posixpath
+import os
 import re
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Collection, Iterator
+from functools import partial
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
@@ -14,12 +17,14 @@ from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import nbformat
-from wheel.wheelfile import WheelFile
 
-from nestwise.publish.contents import PROBLEMS, Contents
+from nestwise.errors import BuildError
+from nestwise.publish.contents import Contents
 from nestwise.publish.exercises import for_students
-from nestwise.publish.handouts import for_jupyter, unlinked
-from nestwise.publish.sources import files_under, notebooks, read_notebook, tagged
+from nestwise.publish.handouts import for_jupyter
+from nestwise.publish.links import target_name, unlinked
+from nestwise.publish.notebooks import read_notebook, tagged
+from nestwise.publish.sources import PROBLEMS, SETTINGS, files_under, names_under
 from nestwise.resources import resource
 
 NAME = "nestwise-course"
@@ -29,35 +34,30 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: nestwise\nRoot-Is-Purelib: true\nTag: p
 _FOR_SPHINX = re.compile(r"(?m)^```\{include\}.*\n```$")
 
 
-def write_pack(folder: Path, source: Path, contents: Contents) -> Path:
-    """Write the pack of the book in `source` into `folder`, and return it. It needs no network."""
+def write_pack(folder: Path, contents: Contents) -> Path:
+    """Write the pack of a book into `folder`, and return it. It needs no network."""
     templates, pack = files("nestwise.publish") / "templates", folder / f"{NAME}.zip"
+    start = (templates / "start.py").read_text("utf-8")
+    start = start.replace('"FIRST_NOTEBOOK"', json.dumps(_first_lesson(contents)))
     with TemporaryDirectory() as scratch, ZipFile(pack, "w", ZIP_DEFLATED) as archive:
         wheel = _write_wheel(Path(scratch))
         archive.write(wheel, f"{NAME}/{wheel.name}")
-        first = json.dumps(
-            _first_lesson(contents).relative_to(source).as_posix() if contents.notebooks else "."
-        )
-        start = (templates / "start.py").read_text("utf-8").replace('"FIRST_NOTEBOOK"', first)
         archive.writestr(f"{NAME}/start.py", start)
         archive.writestr(f"{NAME}/README.md", (templates / "pack.md").read_bytes())
-        for name, text in _pages(source, contents):
+        for name, text in _pages(contents):
             archive.writestr(f"{NAME}/{name}", text)
-        for path in files_under(source / _HANDOUTS):
-            archive.writestr(f"{NAME}/{path.relative_to(source).as_posix()}", path.read_bytes())
+        for name in names_under(contents.source, _HANDOUTS):
+            archive.writestr(f"{NAME}/{name}", (contents.source / name).read_bytes())
     return pack
 
 
-def _pages(source: Path, contents: Contents) -> Iterator[tuple[str, str]]:
-    """Yield the book's pages and problem sets, each where it was, so that the links between them hold."""
-    paths = [*contents.pages.values(), *sorted((source / PROBLEMS).glob("*.ipynb"))]
-    names = {path.relative_to(source).as_posix(): path for path in paths}
-    for name, path in names.items():
-
-        def missing(link: str, folder: str = posixpath.dirname(name)) -> bool:
-            computed = "{" in link  # in an f-string
-            return not computed and posixpath.normpath(posixpath.join(folder, link)) not in names
-
+def _pages(contents: Contents) -> Iterator[tuple[str, str]]:
+    """Yield the book's pages and problem sets, each under its name, so that the links between them hold."""
+    packed = {name: page.file for name, page in contents.pages.items()}
+    for path in sorted((contents.source / PROBLEMS).glob("*.ipynb")):
+        packed[f"{PROBLEMS}/{path.name}"] = path
+    for name, path in packed.items():
+        missing = partial(_leaves_the_pack, name, packed)
         if path.suffix == ".ipynb":
             yield name, nbformat.writes(for_jupyter(for_students(read_notebook(path)), missing))
         else:
@@ -65,39 +65,58 @@ def _pages(source: Path, contents: Contents) -> Iterator[tuple[str, str]]:
             yield name, unlinked(text, missing)
 
 
-def _first_lesson(contents: Contents) -> Path:
-    paths = list(contents.notebooks.values())
-    lessons = (path for path in paths if any(tagged(cell, "exercise") for cell in read_notebook(path).cells))
-    return next(lessons, paths[0])
+def _leaves_the_pack(page_name: str, packed: Collection[str], link: str) -> bool:
+    computed = "{" in link  # in an f-string
+    return not computed and target_name(page_name, link) not in packed
+
+
+def _first_lesson(contents: Contents) -> str:
+    """Return what JupyterLab opens: the first notebook with an exercise, or else the first, or the folder."""
+    pages = list(contents.notebooks.values())
+    for page in pages:
+        if any(tagged(cell, "exercise") for cell in read_notebook(page.file).cells):
+            return page.name
+    return pages[0].name if pages else "."
 
 
 def _write_wheel(folder: Path) -> Path:
     """Write the running library as a wheel, whether it was installed from one or lies in a clone."""
-    installed = distribution("nestwise")
-    version = f"{installed.version.split('+')[0]}+student"
-    path, info = folder / f"nestwise-{version}-py3-none-any.whl", f"nestwise-{version}.dist-info"
-    licences = [f"licenses/{name}" for name in installed.metadata.get_all("License-File") or []]
-    with WheelFile(path, "w") as wheel:
-        for name, data in _library():
-            wheel.writestr(f"nestwise/{name}", data)
-        for name in ("METADATA", "entry_points.txt", *licences):
-            text = (installed.read_text(name) or "").replace(
-                f"\nVersion: {installed.version}\n", f"\nVersion: {version}\n", 1
-            )
-            wheel.writestr(f"{info}/{name}", text)
-        wheel.writestr(f"{info}/WHEEL", _WHEEL)
-    return path
+    unpacked = folder / "unpacked"
+    for name, data in [*_library(), *_metadata()]:
+        (unpacked / name).parent.mkdir(parents=True, exist_ok=True)
+        (unpacked / name).write_bytes(data)
+    # The command line is the only public interface of the package wheel.
+    command = [sys.executable, "-P", "-m", "wheel", "pack", str(unpacked), "--dest-dir", str(folder)]
+    packing = subprocess.run(
+        command, env=os.environ | {"PYTHONUTF8": "1"}, capture_output=True, encoding="utf-8"
+    )
+    if packing.returncode:
+        raise BuildError(f"The course pack's wheel could not be written.\n{packing.stderr}")
+    return next(folder.glob("*.whl"))
 
 
 def _library() -> Iterator[tuple[str, bytes]]:
+    """Yield the path in the wheel and the content of each file of the library and of the installed book."""
     for path in files_under(_PACKAGE):
         if not path.is_relative_to(_PACKAGE / "_compendium"):
-            yield path.relative_to(_PACKAGE).as_posix(), path.read_bytes()
-    shipped = [resource("_config.yml"), resource("_toc.yml")]
-    shipped += [
-        path for part in ("book", "data/examples", "data/published") for path in files_under(resource(part))
-    ]
-    for path in [*shipped, *notebooks(resource()).values()]:
-        student = path.suffix == ".ipynb"
-        data = nbformat.writes(for_students(read_notebook(path))).encode() if student else path.read_bytes()
-        yield f"_compendium/{path.relative_to(resource()).as_posix()}", data
+            yield f"nestwise/{path.relative_to(_PACKAGE).as_posix()}", path.read_bytes()
+    for name in [*SETTINGS, *names_under(resource(), "book", "data/examples", "data/published")]:
+        yield f"nestwise/_compendium/{name}", resource(name).read_bytes()
+    for path in sorted(resource("notebooks").glob("*.ipynb")):
+        student_version = nbformat.writes(for_students(read_notebook(path)))
+        yield f"nestwise/_compendium/notebooks/{path.name}", student_version.encode()
+
+
+def _metadata() -> Iterator[tuple[str, bytes]]:
+    """Yield the installed package's metadata, with ``+student`` added to its version."""
+    installed = distribution("nestwise")
+    version = f"{installed.version.partition('+')[0]}+student"
+    folder = f"nestwise-{version}.dist-info"
+    licences = [f"licenses/{name}" for name in installed.metadata.get_all("License-File") or []]
+    texts = {name: installed.read_text(name) or "" for name in ("METADATA", "entry_points.txt", *licences)}
+    texts["METADATA"] = texts["METADATA"].replace(
+        f"\nVersion: {installed.version}\n", f"\nVersion: {version}\n", 1
+    )
+    texts["WHEEL"] = _WHEEL
+    for name, text in texts.items():
+        yield f"{folder}/{name}", text.encode()

@@ -69,8 +69,7 @@ def declared(notebook: NotebookNode) -> dict[str, Parameter]:
                     continue
             if kind is object and default is not None:
                 kind = type(default)
-            after = source.encode().splitlines()[(node.end_lineno or 1) - 1][node.end_col_offset :]
-            found[name] = Parameter(name, kind, default, after.decode().strip(" #)"))
+            found[name] = Parameter(name, kind, default, _comment(source, node))
     except (SyntaxError, ValueError):
         raise DataError(
             "The cell tagged 'parameters' must hold plain values, such as `reps: int = 1000`. "
@@ -90,6 +89,12 @@ def parse_values(known: dict[str, Parameter], typed: Iterable[tuple[str, str]]) 
             raise DataError(f"Parameter {name!r} is given twice. Write a list as a,b,c.")
         values[name] = known[name].parse(text)
     return values
+
+
+def _comment(source: str, statement: ast.stmt) -> str:
+    """Return the comment that follows a statement on its last line. `ast` counts its columns in bytes."""
+    last_line = source.encode().splitlines()[(statement.end_lineno or 1) - 1]
+    return last_line[statement.end_col_offset :].decode().strip(" #)")
 
 
 def _annotated(node: ast.expr) -> Any:
@@ -123,12 +128,14 @@ def _parse(text: str, kind: Any) -> Any:
         value = kind(text) if kind in (int, float) else text
     if (get_origin(kind) or kind) is list and not isinstance(value, list):
         # A shell may have taken the quotes out of JSON, or left Python's in.
-        parts = (text[1:-1] if text[:1] + text[-1:] == "[]" else text).split(",")
-        return [_parse(part.strip(" '\""), _item(kind)) for part in parts if part.strip()]
+        if text.startswith("[") and text.endswith("]"):
+            text = text[1:-1]
+        return [_parse(part.strip(" '\""), _item(kind)) for part in text.split(",") if part.strip()]
     return _checked(value, kind)
 
 
 def _checked(value: Any, kind: Any) -> Any:
+    """Return a JSON value as the type `kind`, or raise ValueError if it is of another."""
     base = get_origin(kind) or kind
     if base is UnionType:
         for option in get_args(kind):
@@ -147,6 +154,7 @@ def _checked(value: Any, kind: Any) -> Any:
 
 
 def _item(kind: Any) -> Any:
+    """Return the type of a list's items, or of a dict's values."""
     return get_args(kind)[-1] if get_args(kind) else object
 
 

@@ -4,34 +4,40 @@ import os
 import shlex
 import shutil
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
+from nestwise.errors import BuildError
 from nestwise.publish import standalone
 from nestwise.publish.execution import Executor
 from nestwise.publish.folder import OutputFolder
+from nestwise.publish.imports import check_imports
 from nestwise.publish.markdown import entities
+from nestwise.publish.notebooks import read_notebook, tagged
 from nestwise.publish.parameters import declared, parse_values
-from nestwise.publish.sources import find_notebook, read_notebook, tagged
+from nestwise.publish.sources import default_source, find_notebook
 
 
-def run(name: str, typed: Iterable[tuple[str, str]], out: Path, executor: Executor) -> Path:
+def run(name: str, typed: Sequence[tuple[str, str]], out: Path, executor: Executor) -> Path:
     """Run a notebook, given by name or path, in the current folder; return the page."""
     path = find_notebook(name)
     notebook = read_notebook(path)
     parameters = declared(notebook)
-    values = parse_values(parameters, typed := list(typed))
+    values = parse_values(parameters, typed)
     if set(values) - {"reps", "seed"}:  # the page is about the user's own case
         notebook.cells = [cell for cell in notebook.cells if not tagged(cell, "example")]
-    for cell in (cell for cell in notebook.cells if tagged(cell, "command")):
-        cell.source = _command(Path(name).name, typed, values)
+    for cell in notebook.cells:
+        if tagged(cell, "command"):
+            cell.source = _command(Path(name).name, typed, values)
     files = _files([values.get(key, parameter.default) for key, parameter in parameters.items()])
     page, copy = f"{path.stem}.html", f"{path.stem}.ipynb"
-    folder = OutputFolder(out, inputs=[path, *files.values()])
+    # Written there, the executed notebook would become an edition's own, in the place of the installed one.
+    in_edition = default_source() / "notebooks" / copy
+    folder = OutputFolder(out, inputs=[path, in_edition, *files.values()])
     with folder.claimed():
         folder.check([page, copy])
         finished = folder.scratch / "finished"
@@ -41,8 +47,13 @@ def run(name: str, typed: Iterable[tuple[str, str]], out: Path, executor: Execut
         earlier = out / "results/scorecard.csv"
         if earlier.is_file():
             shutil.copyfile(earlier, scorecard)
-            os.utime(scorecard, (0, 0))
-        executed, _ = executor.execute(notebook, values, Path.cwd(), scorecard.parent)
+            os.utime(scorecard, (0, 0))  # so that its time shows whether the notebook wrote to it
+        try:
+            executed, _ = executor.execute(notebook, values, Path.cwd(), scorecard.parent)
+        except BuildError:
+            label = f"notebooks/{copy}" if path.resolve() == in_edition.resolve() else str(path)
+            check_imports({label: path})  # if an import is the cause, this says what to do about it
+            raise
         if scorecard.exists() and scorecard.stat().st_mtime == 0:
             scorecard.unlink()
         executed = nbformat.from_dict(_without_folders(executed, files))
@@ -52,11 +63,14 @@ def run(name: str, typed: Iterable[tuple[str, str]], out: Path, executor: Execut
     return out / page
 
 
-def _command(name: str, typed: list[tuple[str, str]], values: dict[str, Any]) -> str:
+def _command(name: str, typed: Sequence[tuple[str, str]], values: dict[str, Any]) -> str:
     """Return, as Markdown, the command that is being run. Its files are named without their folders."""
     files = _files(list(values.values()))
-    options = [shlex.join(["-p", key, files[text].name if text in files else text]) for key, text in typed]
-    command = " \\\n    ".join([shlex.join(["nestwise", "run", name]), *options])
+    lines = [shlex.join(["nestwise", "run", name])]
+    for key, text in typed:
+        shown = files[text].name if text in files else text
+        lines.append(shlex.join(["-p", key, shown]))
+    command = " \\\n    ".join(lines)
     return "This page was made by\n\n" + textwrap.indent("\n".join(command.splitlines()), "    ")
 
 

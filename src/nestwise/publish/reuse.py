@@ -18,10 +18,12 @@ import nbformat
 from nbformat import NotebookNode
 
 from nestwise.publish.folder import digest
-from nestwise.publish.sources import code_cells, files_under, notebooks, read_notebook, tagged
+from nestwise.publish.notebooks import code_cells, read_notebook, tagged
+from nestwise.publish.sources import files_under
 from nestwise.resources import resource
 
 _PACKAGE = Path(__file__).parents[1]
+_QUOTED = re.compile(r"""["']([^"'\n]+)["']""")
 
 
 def _code(notebook: NotebookNode) -> list[str]:
@@ -45,11 +47,12 @@ class KeptRuns:
 
     def key(self, name: str, notebook: NotebookNode, values: dict[str, Any], given: str) -> str | None:
         """Return what identifies a run that is `given` this scorecard, or None if nothing can."""
-        shipped = notebooks(resource()).get(name)
-        if shipped is None or _code(read_notebook(shipped)) != _code(notebook):
+        shipped = resource(f"notebooks/{name}.ipynb")
+        if not shipped.is_file() or _code(read_notebook(shipped)) != _code(notebook):
             return None
-        texts = re.findall(r"""["']([^"'\n]+)["']""", "\n".join(_code(notebook)))
-        named = [digest(path) for text in texts if os.path.isfile(path := self._beside / text)]  # noqa: PTH113
+        # Any quoted text may name a file. Unlike Path.is_file, isfile accepts one too long to be a name.
+        paths = [self._beside / text for text in _QUOTED.findall("\n".join(_code(notebook)))]
+        named = [digest(path) for path in paths if os.path.isfile(path)]  # noqa: PTH113
         described = json.dumps([self._setting, _code(notebook), values, given, named], sort_keys=True)
         return hashlib.sha256(described.encode()).hexdigest()
 
@@ -80,14 +83,17 @@ class KeptRuns:
     def executed(self, name: str, notebook: NotebookNode) -> NotebookNode:
         """Return today's cells of `notebook` with the kept outputs."""
         kept = nbformat.read(self._folder / name / "notebook.ipynb", as_version=4)
-        today, cells = iter(notebook.cells), []
-        for ran in code_cells(kept):
-            if not tagged(ran, "injected-parameters"):
-                while (cell := next(today)).cell_type != "code":
-                    cells.append(cell)
-                ran.update(id=cell.id, metadata=cell.metadata)
-            cells.append(ran)
-        kept.cells = [*cells, *today]
+        ran = code_cells(kept)  # today's code cells in order, and any that papermill put after one of them
+        kept.cells = []
+        for cell in notebook.cells:
+            while ran and tagged(ran[0], "injected-parameters"):
+                kept.cells.append(ran.pop(0))
+            if cell.cell_type == "code":
+                ran[0].update(id=cell.id, metadata=cell.metadata)
+                kept.cells.append(ran.pop(0))
+            else:
+                kept.cells.append(cell)
+        kept.cells += ran
         return kept
 
     def _record(self, name: str) -> dict[str, Any]:

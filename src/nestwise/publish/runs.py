@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Collection
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,10 @@ from nestwise.errors import BuildError, DataError, FitError
 from nestwise.publish.contents import Contents
 from nestwise.publish.execution import Executor
 from nestwise.publish.folder import OutputFolder
+from nestwise.publish.notebooks import read_notebook
 from nestwise.publish.parameters import declared
 from nestwise.publish.reuse import KeptRuns
-from nestwise.publish.sources import files_under, read_notebook
+from nestwise.publish.sources import files_under
 from nestwise.publish.staging import Stage
 
 SCORECARD = "scorecard"  # the notebook that reads the rows which the others wrote to scorecard.csv
@@ -44,11 +44,12 @@ LONGEST = (
 class Runs:
     """Each notebook runs with a results folder of its own. `done` names those that are in the book."""
 
-    def __init__(self, source: Path, contents: Contents, folder: OutputFolder, executor: Executor) -> None:
-        self._paths, self._scratch, self._executor = contents.notebooks, folder.scratch, executor
+    def __init__(self, contents: Contents, folder: OutputFolder, executor: Executor) -> None:
+        self._scratch, self._executor = folder.scratch, executor
+        self._paths = {name: page.file for name, page in contents.notebooks.items()}
         self._notebooks = {name: read_notebook(path) for name, path in self._paths.items()}
         self._declared = {name: declared(notebook) for name, notebook in self._notebooks.items()}
-        self._kept = KeptRuns(folder.private / "runs", source)
+        self._kept = KeptRuns(folder.private / "runs", contents.source)
         self._order = sorted(self._notebooks, key=lambda name: (name == SCORECARD, _place(name)))
         self.done: list[str] = []
 
@@ -57,14 +58,15 @@ class Runs:
 
         Two run at a time, since importing, compiling and drawing each keep only one core busy.
         """
-        names = [name for name in self._notebooks if name != SCORECARD]
         queue = [name for name in self._order if name != SCORECARD]
-        tasks = [partial(self._update, name, values, not only or name in only) for name in queue]
-        ran = set(compress(queue, self._executor.in_threads(tasks, min(2, self._executor.workers))))
-        self.done = [name for name in names if name in ran]
+        wanted = set(only or self._notebooks)
+        tasks = [partial(self._update, name, values, name in wanted) for name in queue]
+        outcomes = self._executor.in_threads(tasks, min(2, self._executor.workers))
+        is_current = dict(zip(queue, outcomes, strict=True))
+        self.done = [name for name in self._notebooks if is_current.get(name)]
         if SCORECARD in self._notebooks:
             rows = self._scorecard()
-            if self._update(SCORECARD, values, not only or SCORECARD in only or bool(rows), rows):
+            if self._update(SCORECARD, values, SCORECARD in wanted or bool(rows), rows):
                 self.done.append(SCORECARD)
 
     def deliver(self, stage: Stage, finished: Path) -> None:
@@ -76,7 +78,9 @@ class Runs:
             executed = self._kept.executed(name, self._notebooks[name])
             nbformat.write(executed, finished / "notebooks" / f"{name}.ipynb")
             results = self._kept.results(name)
-            tables = [p for p in files_under(results) if p.name != "scorecard.csv" or name == SCORECARD]
+            tables = list(files_under(results))
+            if name != SCORECARD:  # a study's rows are offered only as part of the whole scorecard
+                tables = [table for table in tables if table.name != "scorecard.csv"]
             for table in tables:
                 copy = finished / "results" / table.relative_to(results)
                 if copy in writers and copy.read_bytes() != table.read_bytes():
@@ -91,9 +95,9 @@ class Runs:
     def _update(self, name: str, values: dict[str, Any], wanted: bool, scorecard: str = "") -> bool:
         """Run a `wanted` notebook unless its kept run is current; tell whether it now has one."""
         own = {key: value for key, value in values.items() if key in self._declared[name]}
-        key = self._kept.key(
-            name, self._notebooks[name], own if wanted else self._kept.values(name), scorecard
-        )
+        # A notebook that is not wanted may stay at whatever size it last had.
+        required = own if wanted else self._kept.values(name)
+        key = self._kept.key(name, self._notebooks[name], required, scorecard)
         label = f"[{self._order.index(name) + 1}/{len(self._order)}] {name}"
         if self._kept.has(name, key):
             announce(f"{label}: unchanged")
@@ -122,10 +126,13 @@ class Runs:
     def _scorecard(self) -> str:
         """Join the rows that the studies wrote, as CSV text; nothing if there are none."""
         parts = [self._kept.results(name) / "scorecard.csv" for name in self.done if name != SCORECARD]
-        tables = [list(csv.reader(io.StringIO(p.read_text("utf-8")))) for p in parts if p.exists()]
+        joined: list[list[str]] = []
+        for part in parts:
+            if part.exists():
+                lines = list(csv.reader(io.StringIO(part.read_text("utf-8"))))
+                joined += lines[1:] if joined else lines  # the header is written once
         text = io.StringIO()
-        for index, table in enumerate(tables):
-            csv.writer(text, lineterminator="\n").writerows(table[1:] if index else table)
+        csv.writer(text, lineterminator="\n").writerows(joined)
         return text.getvalue()
 
 

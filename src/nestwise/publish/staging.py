@@ -19,79 +19,81 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell, new_output
 
 from nestwise.errors import BuildError
-from nestwise.publish import api, pack
-from nestwise.publish.contents import Contents
+from nestwise.publish import api, listings, pack
+from nestwise.publish.contents import Contents, Page
 from nestwise.publish.downloads import write_notebooks, write_scripts
 from nestwise.publish.execution import RARE_COLLECTION
 from nestwise.publish.exercises import folded
 from nestwise.publish.figures import picture
-from nestwise.publish.handouts import unlinked
-from nestwise.publish.listings import reference_listings
+from nestwise.publish.links import Links
 from nestwise.publish.markdown import MATH, entities
+from nestwise.publish.notebooks import code_cells, prose, read_notebook, read_prose, title
 from nestwise.publish.parameters import declared
-from nestwise.publish.sources import code_cells, copy_sources, read_notebook, read_page, title
+from nestwise.publish.sources import FOLDERS, SETTINGS, copy_files, names_under
+from nestwise.resources import resource
 
 _TEMPLATES = resources.files("nestwise.publish") / "templates"
-_INSTALLING = "book/reference/commands"
-_COMMANDS = re.compile(r"(?m)^```bash\n(?:(?!```).*\n)*?(?:nestwise|make) (?:.*\n)*?```$")
+_INSTALLING = "book/reference/commands.md"
+_COMMANDS = re.compile(  # a block of bash that calls nestwise or make
+    r"(?m)^```bash\n(?:(?!```).*\n)*?(?:nestwise|make) (?:.*\n)*?```$"
+)
 _FILE = re.compile(r'(<a class="nw-file" download href=")results/([^"]+)')
 
 
 class Stage:
-    """A copy of the book in `source`, to which executed notebooks are added."""
+    """A copy of a book, to which executed notebooks are added. It leaves out the `absent` notebooks."""
 
-    def __init__(self, folder: Path, source: Path, contents: Contents, absent: Collection[str]) -> None:
-        self._folder, self._source, self._contents, self._absent = folder, source, contents, absent
+    def __init__(self, folder: Path, contents: Contents, absent: Collection[str]) -> None:
+        self._folder, self._contents = folder, contents
+        left_out = [contents.notebooks[name] for name in absent]
+        self._pages = [page for page in contents.pages.values() if page not in left_out]
+        self._links = Links(contents, self._pages)
+        installing = contents.pages.get(_INSTALLING)
+        self._explains_installing = installing is not None and "\n## Installing\n" in read_prose(
+            installing.file
+        )
         self._downloads = folder / "extra/downloads"  # _config.yml has Sphinx copy `extra` as it is
-        copy_sources(source, folder)
         (self._downloads / "student").mkdir(parents=True)
-        for path in contents.pages.values():
-            if path.suffix == ".md":
-                self._staged(path).write_text(self._prose(read_page(path), path), "utf-8")
+        self._copy_sources()
+        for page in self._pages:
+            self._staged(page).parent.mkdir(parents=True, exist_ok=True)
+            if page.file.suffix == ".md":
+                self._staged(page).write_text(self._prose(read_prose(page.file), page), "utf-8")
         (folder / "parameters.md").write_text(self._parameter_tables(), "utf-8")
-        (folder / "likelihoods.md").write_text(reference_listings(), "utf-8")
+        (folder / listings.FILE).write_text(listings.reference_listings(), "utf-8")
 
     def add(self, name: str, executed: NotebookNode, tables: Collection[Path]) -> None:
         """Add a notebook's page, and its downloads: itself, its student version and its result `tables`."""
-        path = self._staged(self._contents.notebooks[name])
-        page = folded(executed)
-        for cell in page.cells:
+        page, shown = self._contents.notebooks[name], folded(executed)
+        for cell in shown.cells:
             if cell.cell_type == "markdown":
-                cell.source = self._prose(cell.source, self._contents.notebooks[name])
-        for number, cell in enumerate(code_cells(page)):
+                cell.source = self._prose(cell.source, page)
+        for number, cell in enumerate(code_cells(shown)):
             for index, output in enumerate(cell.outputs):
                 if "image/png" in output.get("data", {}):
-                    cell.outputs[index] = self._figure(output, path, f"{name}-{number}-{index}")
+                    cell.outputs[index] = self._figure(output, page, f"{name}-{number}-{index}")
                 elif "text/markdown" in output.get("data", {}):
-                    output.data["text/markdown"] = self._unlinked(output.data["text/markdown"])
-        linked = self._link_exhibits(page, path)
-        shown = (
-            out.get("data", {}).get("text/html", "") for cell in code_cells(page) for out in cell.outputs
-        )
-        if any(MATH in html for html in shown):  # Sphinx loads MathJax only for math that it parsed itself
-            page.cells.append(new_markdown_cell("<div hidden>\n\n$x$\n\n</div>"))
-        original = read_notebook(self._contents.notebooks[name])
-        links = write_notebooks(self._downloads, name, executed, original)
-        if len(links) > 1:
-            links["Course pack"] = self._downloads / f"{pack.NAME}.zip"
-        _insert_below_title(page, self._links(path, "nw-downloads", links))
-        if tables:
-            copies = {table.name: Path(shutil.copy(table, self._downloads)) for table in tables}
-            if others := {name: copy for name, copy in copies.items() if name not in linked}:
-                page.cells.append(new_markdown_cell(self._links(path, "nw-results", others)))
-        nbformat.write(page, path)
+                    output.data["text/markdown"] = self._links.mended(output.data["text/markdown"], page)
+        linked = self._link_exhibits(shown, page)
+        if any(MATH in data["text/html"] for data in _html_outputs(shown)):
+            # Sphinx loads MathJax only for math that it parsed itself.
+            shown.cells.append(new_markdown_cell("<div hidden>\n\n$x$\n\n</div>"))
 
-    def render(self, html: Path, opening: Path) -> None:
+        versions = write_notebooks(self._downloads, name, executed, read_notebook(page.file))
+        if len(versions) > 1:
+            versions["Course pack"] = self._downloads / f"{pack.NAME}.zip"
+        _insert_below_title(shown, self._download_links(page, "nw-downloads", versions))
+        copies = {table.name: Path(shutil.copy(table, self._downloads)) for table in tables}
+        others = {label: copy for label, copy in copies.items() if label not in linked}
+        if others:
+            shown.cells.append(new_markdown_cell(self._download_links(page, "nw-results", others)))
+        nbformat.write(shown, self._staged(page))
+
+    def render(self, html: Path, opening: Page | None) -> None:
         """Make the site in the new folder `html`. It opens on the root page, or else on `opening`."""
-        absent = [self._contents.notebooks[name] for name in self._absent]
-        pages = [path for path in self._contents.pages.values() if path not in absent]
-        toc = self._contents.limited_to(pages, opening, self._write_api())
+        toc = self._contents.limited_to(self._pages, opening, self._write_api())
         (self._folder / "_toc.yml").write_text(toc, "utf-8")
-        listed = [self._staged(path) for path in pages]
-        for path in [*self._folder.glob("book/**/*"), *self._folder.glob("notebooks/**/*")]:
-            if path.suffix == ".ipynb" and path not in listed:
-                path.unlink()
-        pack.write_pack(self._downloads, self._source, self._contents)
+        pack.write_pack(self._downloads, self._contents)
         write_scripts(self._downloads)
         (self._folder / "_static").mkdir()  # Jupyter Book puts the scripts that are here into every page
         for script in ("site.js", "tables.js"):
@@ -111,34 +113,39 @@ class Stage:
             raise BuildError(f"The pages have problems.\n{shown}")
         (self._folder / "_build/html").rename(html)
 
+    def _copy_sources(self) -> None:
+        """Copy the settings, and the styles, images and other files that the pages may need."""
+        source = self._contents.source
+        installed = [name for name in names_under(resource(), "book") if not name.endswith(".md")]
+        own = [name for name in names_under(source, *FOLDERS) if not name.endswith(".ipynb")]
+        copy_files(resource(), self._folder, installed)
+        copy_files(source, self._folder, [*SETTINGS, *own])
+
     def _write_api(self) -> dict[str, list[str]]:
         """Write the API's pages, if a page includes their index; return their entries under that page's."""
-        for entry, path in self._contents.pages.items():
-            if path.suffix == ".md" and f"/{api.INDEX}" in path.read_text("utf-8"):
-                reference, folder = api.Reference(), entry.removesuffix(".md")
+        for page in self._pages:
+            if not page.is_notebook and f"/{api.INDEX}" in read_prose(page.file):
+                reference, folder = api.Reference(), page.name.removesuffix(".md")
                 (self._folder / api.INDEX).write_text(reference.index(folder), "utf-8")
                 (self._folder / folder).mkdir(exist_ok=True)
                 for name in reference.entries:
                     (self._folder / folder / f"{name}.md").write_text(reference.page(name), "utf-8")
-                return {entry: [f"{folder}/{name}.md" for name in reference.entries]}
+                return {page.entry: [f"{folder}/{name}.md" for name in reference.entries]}
         return {}
 
-    def _staged(self, path: Path) -> Path:
-        return self._folder / path.relative_to(self._source)
+    def _staged(self, page: Page) -> Path:
+        return self._folder / page.name
 
-    def _unlinked(self, markdown: str) -> str:
-        """Keep only the words of each link to a notebook that this build leaves out."""
-        return unlinked(markdown, lambda link: link.endswith(".ipynb") and Path(link).stem in self._absent)
-
-    def _prose(self, markdown: str, page: Path) -> str:
+    def _prose(self, markdown: str, page: Page) -> str:
         """Return text for a page, in which all links hold and a command links to installing."""
-        installing = self._contents.pages.get(_INSTALLING, page)
-        if installing != page and "\n## Installing\n" in installing.read_text("utf-8"):
-            link = f"To run this, [install nestwise](/{_INSTALLING}.md#installing)."
+        if page.own and ":: nestwise" in markdown:
+            markdown = api.Reference().mended(markdown)
+        if self._explains_installing and page.name != _INSTALLING:
+            link = f"To run this, [install nestwise](/{_INSTALLING}#installing)."
             markdown = _COMMANDS.sub(rf"\g<0>\n\n{link}\n", markdown, count=1)
-        return self._unlinked(markdown)
+        return self._links.mended(markdown, page)
 
-    def _figure(self, output: NotebookNode, page: Path, name: str) -> NotebookNode:
+    def _figure(self, output: NotebookNode, page: Page, name: str) -> NotebookNode:
         """Restate an image as HTML: MyST-NB takes alt text from a cell, but never from an output."""
 
         def address(suffix: str, image: str) -> str:
@@ -149,20 +156,21 @@ class Stage:
 
         return new_output("display_data", {"text/html": picture(output, address)})
 
-    def _address(self, page: Path, file: Path) -> str:
-        up = "../" * (len(page.relative_to(self._folder).parts) - 1)
-        return up + quote(file.relative_to(self._downloads.parent).as_posix())
+    def _address(self, page: Page, file: Path) -> str:
+        """Return the relative address at which a page finds a file of the folder ``extra``."""
+        up_to_root = "../" * page.name.count("/")
+        return up_to_root + quote(file.relative_to(self._downloads.parent).as_posix())
 
-    def _link_exhibits(self, page: NotebookNode, path: Path) -> set[str]:
+    def _link_exhibits(self, shown: NotebookNode, page: Page) -> set[str]:
         """Point the links of exhibits to their files among the downloads, and return those files' names."""
-        folder, names = self._address(path, self._downloads), set[str]()
-        for data in (out.get("data", {}) for cell in code_cells(page) for out in cell.outputs):
-            if "text/html" in data:
-                names.update(name for _, name in _FILE.findall(data["text/html"]))
-                data["text/html"] = _FILE.sub(rf"\1{folder}/\2", data["text/html"])
+        folder = self._address(page, self._downloads)
+        names: set[str] = set()
+        for data in _html_outputs(shown):
+            names.update(name for _, name in _FILE.findall(data["text/html"]))
+            data["text/html"] = _FILE.sub(rf"\1{folder}/\2", data["text/html"])
         return names
 
-    def _links(self, page: Path, style: str, files: dict[str, Path]) -> str:
+    def _download_links(self, page: Page, style: str, files: dict[str, Path]) -> str:
         links = (
             f'<a download href="{self._address(page, file)}">{escape(label)}</a>'
             for label, file in files.items()
@@ -172,26 +180,28 @@ class Stage:
     def _parameter_tables(self) -> str:
         """Describe every notebook's parameters, for the reference page that includes them."""
         lines = []
-        for name, path in self._contents.notebooks.items():
-            notebook = read_notebook(path)
-            if parameters := declared(notebook).values():
-                lines += [
-                    f"### `{name}`",
-                    "",
-                    title(notebook),
-                    "",
-                    "| Parameter | Default | Meaning |",
-                    "|-|-|-|",
-                ]
-                for p in parameters:
-                    cells = [f"`{p.name}: {p.type_name}`", f"`{json.dumps(p.default)}`", entities(p.help)]
-                    lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
-                lines.append("")
+        for name, page in self._contents.notebooks.items():
+            notebook = read_notebook(page.file)
+            parameters = declared(notebook).values()
+            if not parameters:
+                continue
+            lines.append(f"### `{name}`\n\n{title(prose(notebook))}\n")
+            lines.append("| Parameter | Default | Meaning |\n|-|-|-|")
+            for p in parameters:
+                cells = [f"`{p.name}: {p.type_name}`", f"`{json.dumps(p.default)}`", entities(p.help)]
+                lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
+            lines.append("")
         return "\n".join(lines)
 
 
-def _insert_below_title(page: NotebookNode, html: str) -> None:
-    for cell in page.cells:
+def _html_outputs(notebook: NotebookNode) -> list[NotebookNode]:
+    """Return the ``data`` of each output that has HTML."""
+    outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
+    return [output.data for output in outputs if "text/html" in output.get("data", {})]
+
+
+def _insert_below_title(notebook: NotebookNode, html: str) -> None:
+    for cell in notebook.cells:
         if cell.cell_type == "markdown" and (heading := re.search(r"(?m)^# .*", cell.source)):
             cell.source = f"{cell.source[: heading.end()]}\n\n{html}\n{cell.source[heading.end() :]}"
             return

@@ -1,6 +1,5 @@
 """An executed notebook as one HTML file that needs no network."""
 
-import re
 from base64 import b64encode
 from functools import partial
 from html import escape
@@ -20,7 +19,8 @@ from pygments.lexers import PythonLexer
 from nestwise.publish.exercises import folded
 from nestwise.publish.figures import picture
 from nestwise.publish.markdown import MATH, parser
-from nestwise.publish.sources import read_notebook, read_page, tagged, title
+from nestwise.publish.notebooks import prose, read_prose, tagged, title
+from nestwise.publish.sources import locate
 from nestwise.resources import resource
 
 _MATHJAX = "sphinx-mathjax-offline/static/mathjax/tex-svg-full.js"  # SVG output needs no font files
@@ -30,7 +30,8 @@ _DARK_CODE = HtmlFormatter(style="github-dark", nobackground=True)
 
 def render(notebook: NotebookNode, folder: Path, out: Path) -> str:
     """Return the page, for `out`, of a notebook from `folder`. Code tagged ``hide-input`` is left out."""
-    markdown, named = parser(), list[str]()
+    markdown = parser()
+    named: list[str] = []
     markdown.core.ruler.push("book", partial(_point_to_book, folder=folder, out=out, named=named))
     body = "\n".join(_cell(cell, markdown) for cell in folded(notebook).cells)
     if named:
@@ -40,7 +41,7 @@ def render(notebook: NotebookNode, folder: Path, out: Path) -> str:
         "page.html"
     )
     return template.render(
-        title=title(notebook) or "nestwise",
+        title=title(prose(notebook)) or "nestwise",
         body=body,
         style=resource("book/_static/content.css").read_text("utf-8"),
         code=_CODE.get_style_defs('html:not([data-theme="dark"]) .highlight')
@@ -54,29 +55,38 @@ def _point_to_book(state: StateCore, folder: Path, out: Path, named: list[str]) 
 
     The link itself stays only if `out` holds the book.
     """
-    for children in (block.children for block in state.tokens if block.children):
-        for at, link in reversed(list(enumerate(children))):
-            if link.type != "link_open" or re.match("https?:|mailto:|#", href := str(link.attrs["href"])):
-                continue
-            address, _, anchor = href.partition("#")
-            source = (folder / unquote(address)).resolve()
-            del link.attrs["href"]
-            if not source.is_relative_to(folder.resolve().parent) or not (heading := _heading(source)):
-                continue
-            built = "html" / source.relative_to(folder.resolve().parent).with_suffix(".html")
-            if (out / built).is_file():
-                link.attrs["href"] = built.as_posix() + f"#{anchor}" * bool(anchor)
-            end = next(k for k in range(at, len(children)) if children[k].type == "link_close")
-            children.insert(end + 1, Token("text", "", 0, content=f" (in the book: “{heading}”)"))
-            named.append(heading)
+    for block in state.tokens:
+        if not block.children:
+            continue
+        tokens, heading = [], ""
+        for token in block.children:
+            tokens.append(token)
+            if token.type == "link_open":
+                heading = _redirect(token, folder.resolve(), out)
+            elif token.type == "link_close" and heading:
+                tokens.append(Token("text", "", 0, content=f" (in the book: “{heading}”)"))
+                named.append(heading)
+        block.children = tokens
 
 
-def _heading(source: Path) -> str:
-    if not source.is_file() or source.suffix not in (".md", ".ipynb"):
+def _redirect(link: Token, folder: Path, out: Path) -> str:
+    """Point a link to a file at its built page, or at nothing. Return the title if it is a page's."""
+    href = str(link.attrs["href"])
+    if href.startswith(("http:", "https:", "mailto:", "#")):
         return ""
-    if source.suffix == ".ipynb":
-        return title(read_notebook(source))
-    return next((line[2:].strip() for line in read_page(source).splitlines() if line[:2] == "# "), "")
+    del link.attrs["href"]
+    address, hash_sign, anchor = href.partition("#")
+    book, target = folder.parent, (folder / unquote(address)).resolve()
+    if not target.is_relative_to(book) or target.suffix not in (".md", ".ipynb"):
+        return ""
+    name = target.relative_to(book)
+    file = locate(book, name.as_posix())
+    if file is None:
+        return ""
+    built = "html" / name.with_suffix(".html")
+    if (out / built).is_file():
+        link.attrs["href"] = f"{built.as_posix()}{hash_sign}{anchor}"
+    return title(read_prose(file))
 
 
 def _cell(cell: NotebookNode, markdown: MarkdownIt) -> str:
