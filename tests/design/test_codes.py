@@ -1,4 +1,5 @@
 import datetime
+import re
 from decimal import Decimal
 from pathlib import Path
 
@@ -41,6 +42,9 @@ def test_an_undeclared_code_stops_the_fit_and_both_remedies_work():
 DRAWS = {
     "normal": lambda rng, n: rng.normal(size=n),
     "five points": lambda rng, n: rng.integers(1, 6, n),
+    "seven points": lambda rng, n: rng.integers(1, 8, n),
+    "age to 85": lambda rng, n: rng.integers(18, 86, n),
+    "exact age": lambda rng, n: rng.uniform(18, 85, n),
     "eleven points": lambda rng, n: rng.integers(0, 11, n),
     "binary": lambda rng, n: rng.integers(0, 2, n),
     "age": lambda rng, n: rng.integers(18, 91, n),
@@ -56,6 +60,14 @@ DRAWS = {
         ("normal", [999, -999]),
         ("normal", [99.9]),
         ("five points", [-9]),
+        ("five points", [9]),
+        ("five points", [8]),
+        ("five points", [7, 8, 9]),
+        ("five points", [-1]),
+        ("seven points", [9]),
+        ("age to 85", [99]),
+        ("age to 85", [98, 99]),
+        ("exact age", [99]),
         ("five points", [97, 98, 99]),
         ("eleven points", [77, 88]),
         ("eleven points", [-9, -8]),
@@ -73,6 +85,36 @@ def test_usual_codes_are_found(kind, codes, formula):
     x[::25] = np.resize(codes, N // 25)
     with pytest.raises(nw.DataError, match="code for a missing value"):
         design(table(x), formula)
+
+
+def test_a_single_nine_and_the_99s_of_an_age_pyramid():
+    rng = np.random.default_rng(4)
+    with pytest.raises(nw.DataError, match="'x' is 9 in 1 row, and otherwise between 1 and 5"):
+        design(table(np.append(9, rng.integers(1, 6, N))))
+    ages = rng.normal(48, 17, N).round().clip(18, 85)
+    with pytest.raises(nw.DataError, match="'x' is 99 in 32 rows, and otherwise between 18 and 85"):
+        design(table(np.where(np.arange(N) < 32, 99, ages)))
+
+
+def test_schedules_classifications_and_top_codes_are_no_missing_codes():
+    rng = np.random.default_rng(5)
+    weeks = table(np.resize([0, 1, 2, 3, 4, 8], 360), g=np.arange(360) // 6).sample(300, random_state=1)
+    assert len(design(weeks).rows) == 300
+    for x in (
+        rng.choice([1, 2, 3, 4, 6, 7, 8], N),
+        np.minimum(rng.integers(18, 106, N), 99),
+        np.minimum(rng.poisson(4, N), 9),
+        rng.choice([10, 20, 35, 40, 50, 60, 80, 99], N),
+    ):
+        assert len(design(table(x)).rows) == N
+
+
+@pytest.mark.parametrize("name", nw.datasets.catalogue().index)
+def test_no_column_of_the_examples_looks_coded(name):
+    data = nw.datasets.load(name)
+    for column in data.select_dtypes("number"):
+        rows = pd.DataFrame({"x": data[column], "y": np.arange(len(data)) / 7})
+        assert len(build_design(parse("y ~ x"), rows).rows) == data[column].count()
 
 
 def test_a_code_in_a_group_or_in_a_property_of_groups():
@@ -119,12 +161,14 @@ def test_a_labelled_code_is_judged_by_its_place(values, labels, odd):
 
 
 @pytest.mark.parametrize("dtype", [object, "str", "category"])
-@pytest.mark.parametrize("twin", ["male", "Male ", "Male.", "Ｍale"])
+@pytest.mark.parametrize("twin", ["male", "Male ", "Male.", "Ｍale", "Male\u200b", "\u200fMale \u200e"])
 def test_one_label_spelt_in_two_ways(dtype, twin):
     data = table(pd.Series(np.resize(["Male", "Female", twin], N)).astype(dtype))
     for formula, rows in [("y ~ x", data), ("y ~ 1", data.assign(g=data["x"]))]:
-        with pytest.raises(nw.DataError, match=f"'Male', '{twin}', which differ only in"):
+        with pytest.raises(nw.DataError, match=re.escape(f"'Male', {twin!r}, which differ only in")) as error:
             design(rows, formula)
+    exec(re.search(r"alike: (.*)\. If they differ", str(error.value))[1], {"data": rows})
+    assert len(design(rows, "y ~ 1").levels[0]) == 2
     data.attrs["real"] = ["x"]
     assert len(design(data).fixed.names) == 3
 

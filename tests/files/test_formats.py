@@ -39,7 +39,7 @@ WRITERS = {
     "tsv": lambda table, path: table.to_csv(path, index=False, sep="\t"),
     "txt": lambda table, path: table.to_csv(path, index=False, sep=" ", na_rep="NA"),
     "xlsx": lambda table, path: table.to_excel(path, index=False),
-    "ods": lambda table, path: table.to_excel(path, index=False),
+    "ods": lambda table, path: table.to_excel(path, index=False, engine="odf"),
     "xls": write_xls,
     "parquet": lambda table, path: table.to_parquet(path),
     "dta": lambda table, path: pyreadstat.write_dta(table, path),
@@ -183,6 +183,26 @@ def test_an_mplus_file_needs_its_names(tmp_path):
     assert_frame_equal(nw.read_table(path, names="y x g", missing=[-999]), expected)
 
 
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("rows", [3, 100])
+@pytest.mark.parametrize("column", [0, 1, 2])
+@pytest.mark.parametrize("padding", ["", "  "])
+def test_a_space_between_tabs_is_missing(read, header, rows, column, padding):
+    expected = pd.DataFrame(np.arange(3 * rows).reshape(rows, 3) + 0.5, columns=["y", "x", "z"])
+    expected.iloc[-1, column] = np.nan
+    content = expected.to_csv(sep="\t", na_rep=" ", index=False, header=header, float_format=f"{padding}%g")
+    assert_frame_equal(read(content, "a.dat", names=None if header else "y x z"), expected)
+
+
+def test_only_the_whole_name_of_a_sas_format_makes_times(tmp_path):
+    assert set(nw.read_table(CASES / "time_format.xpt")["wave"]) == {0, 1, 2}
+    own = ["TIMEFMT", "DATEF8.", "TODAY", "TIME2F", "HHMMX", "YEARS"]
+    formats = dict.fromkeys(own, "i") | {"TIME8.": "m", "DATE9.": "M", "YYMMDDN8.": "M", "DATETIME20.": "M"}
+    names = {f"v{i}": display for i, display in enumerate(formats)}
+    pyreadstat.write_xport(pd.DataFrame(1.0, [0], list(names)), tmp_path / "a.xpt", variable_format=names)
+    assert [dtype.kind for dtype in nw.read_table(tmp_path / "a.xpt").dtypes] == list(formats.values())
+
+
 @pytest.mark.parametrize("suffix", ["xls", "ods", "rds", "rda", "xpt", "sas7bdat"])
 def test_a_file_that_is_not_what_its_name_says(tmp_path, suffix):
     (tmp_path / f"a.{suffix}").write_text("g,x\n1,2\n")
@@ -201,7 +221,7 @@ def test_a_file_of_many_blocks_keeps_its_rows_and_their_numbers(tmp_path, monkey
     for last, message in [("Total,1,2", "'id', row 402: 'Total'"), ("r,1,?", r"'x', row 402: '\?'")]:
         path.write_text("\n".join(["Title", "id,g,x", *lines, last]))
         with pytest.raises(nw.DataError, match=message):
-            nw.read_table(path, columns=["x"])
+            nw.pooled("x ~ 1", nw.read_table(path, columns=["x"]))
 
 
 def test_columns_that_are_not_parsed_still_decide_which_rows_count(tmp_path):

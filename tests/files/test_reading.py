@@ -24,15 +24,6 @@ EXPECTED = pd.DataFrame(
 )
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="pupils.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return nw.read_table(tmp_path / name, **options)
-
-    return read
-
-
 def workbook(path, **sheets):
     book = openpyxl.Workbook(write_only=True)
     for name, rows in sheets.items():
@@ -53,6 +44,10 @@ SAME_TABLE = {
     "Windows": EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
+    "big-endian UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "byte-order mark before a quote": CLEAN.replace("school", '"school"').encode("utf-8-sig"),
     "title": "Spring test, 2021\n\n" + EUROPEAN,
     "padded title": "Spring test,,,\n,,,\n" + CLEAN,
     "separator line": "sep=;\n" + EUROPEAN,
@@ -95,18 +90,14 @@ def test_each_format_gives_the_same_table(tmp_path, suffix):
     ],
 )
 def test_a_fault_is_located_and_its_remedy_works(read, content, message, remedy):
-    with pytest.raises(nw.DataError, match=f"pupils.csv.*{message}"):
-        read(content)
+    with pytest.raises(nw.DataError, match=message):
+        nw.pooled("ses ~ score", read(content))
     assert_frame_equal(read(content, **remedy), EXPECTED)
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("g,x\n1,12%\n2,15%\n", "'x', row 2: '12%'"),
-        ("g,x\n1,1.5\n2,2.5\n3,no\n4,no\n5,no\n", "'x', row 4: 'no'"),
-        ("g;x\n1;1,5\n2;2,5\n3;3.5\n", "'x', row 4: '3.5'"),
-        ("g;x\n1;1,5\n2;2,5\n3;1.234\n", "'x', row 4: '1.234' could have a decimal mark"),
         ('g,x\n1,"a\n2,b\n3,c"\n4,d\n', "'x', row 2.*quote"),
         ("g,x,x\n1,2,3\n", "two columns .* 'x'"),
         ("1,2\n3,4\n", "no row above it names the columns"),
@@ -119,21 +110,22 @@ def test_what_cannot_be_read_safely_is_refused(read, content, message):
         read(content)
 
 
-def test_thousands_or_decimals_is_never_guessed(read):
-    content = "g;pay\n1;1.234\n2;950\n"
-    with pytest.raises(nw.DataError, match="'pay', row 2: '1.234'.*decimal="):
-        read(content)
-    assert read(content, decimal=",")["pay"].tolist() == [1234, 950]
-    assert read(content, decimal=".")["pay"].tolist() == [1.234, 950]
-    assert read("x;pay\n0,5;1,234\n1;950\n")["pay"].tolist() == [1.234, 950]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("rows", [0, 16382, 16383, 40_000])  # around the end of the first 64 KiB
+def test_the_first_letter_outside_ascii_may_come_late(read, encoding, rows):
+    table = read(("g,x\n" + "a,1\n" * rows + "Zoë,2\n").encode(encoding))
+    assert table["g"].iloc[-1] == "Zoë"
+    assert ("notes" in table.attrs) == (encoding == "cp1252")
 
 
-def test_namibia_is_not_taken_for_missing(read):
-    content = "country,x\nZA,1\nNA,2\n"
-    with pytest.raises(nw.DataError, match="'country', row 3: 'NA'"):
-        read(content)
-    assert read(content, text="country")["country"].tolist() == ["ZA", "NA"]
-    assert read(content, missing=["NA"])["country"].isna().tolist() == [False, True]
+def test_another_encoding_must_be_named(read):
+    content = "g,x\nЃорче,1\nМосква,2\n"
+    with pytest.raises(nw.DataError, match="encoding='cp1251'"):
+        read(content.encode("cp1251"))
+    for saved, named in [("cp1251", "cp1251"), ("utf-8-sig", "utf8"), ("utf-16", "utf-16-le")]:
+        assert read(content.encode(saved), encoding=named)["g"].tolist() == ["Ѓорче", "Москва"]
+    with pytest.raises(nw.DataError, match="do not look like text"):
+        read(bytes(range(256)))
 
 
 def test_identifiers_and_truth_values_keep_their_meaning(read):
@@ -176,7 +168,7 @@ def test_two_tables_and_a_spreadsheet_error_are_named(tmp_path):
     with pytest.raises(nw.DataError, match="'spring', 'autumn'.*sheet="):
         nw.read_table(path)
     with pytest.raises(nw.DataError, match="'x', row 4: '#DIV/0!'"):
-        nw.read_table(path, sheet="autumn")
+        nw.pooled("g ~ x", nw.read_table(path, sheet="autumn"))
 
 
 def test_end_point_labels_and_stata_missing_codes_leave_numbers():

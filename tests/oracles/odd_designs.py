@@ -5,13 +5,11 @@ import subprocess
 import tempfile
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import nestwise as nw
-from nestwise.design import crossing
 
 COUNT = 150
 _TERMS = [
@@ -27,7 +25,6 @@ _TERMS = [
     "(1 | a) + (1 + x + w | b)",
     "(1 | top) + (1 | top:b) + (1 | a)",
 ]
-_LOOK_REUSED = (112,)  # by chance its cells differ, with p = 0.007; all others must pass for crossed
 _GROUPS = ("a", "b", "c", "top", "middle", "part")
 
 
@@ -64,11 +61,7 @@ def gap(seed, stored):
     """Return our log-likelihood less the one that is `stored` for lme4."""
     formula, data, kind = design(seed)
     assert np.isclose(data["y"] @ data["w"], stored["checksum"]), "lme4 was given other data"
-    limit = 0 if seed in _LOOK_REUSED else crossing._CELLS_DIFFER
-    with (
-        warnings.catch_warnings(action="ignore", category=nw.BoundaryWarning),
-        mock.patch.object(crossing, "_CELLS_DIFFER", limit),
-    ):
+    with warnings.catch_warnings(action="ignore", category=nw.BoundaryWarning):
         if kind in ("ML", "REML"):
             fit = nw.lmm(formula, data, reml=kind == "REML")
         else:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.design.codes import is_real
+from nestwise.design.labels import is_declared, visible
 from nestwise.errors import DataError, UsageError, listing, suggestion
 from nestwise.numerics.arrays import Integers
 
@@ -27,14 +27,15 @@ class Dropped:
 
     def notes(self) -> tuple[str, ...]:
         """Say what was dropped, if anything."""
+        if not self.rows:
+            return ()
         reasons = ", ".join(f"{reason} in {count:,}" for reason, count in self.reasons.items())
         rows = "1 row was" if self.rows == 1 else f"{self.rows:,} rows were"
-        lost = "; ".join(f"{listing(labels, 10)} of {name!r}" for name, labels in self.groups.items())
-        return (
-            (f"{rows} dropped: {reasons}.{f' No row is left in {lost}.' if lost else ''}",)
-            if self.rows
-            else ()
-        )
+        note = f"{rows} dropped: {reasons}."
+        if self.groups:
+            lost = "; ".join(f"{listing(labels, 10)} of {name!r}" for name, labels in self.groups.items())
+            note += f" No row is left in {lost}."
+        return (note,)
 
 
 def names_of(names: str | Iterable[str] | None) -> list[str]:
@@ -106,10 +107,12 @@ def complete_rows(columns: dict[str, pd.Series], *weights: str) -> tuple[pd.Data
         frame = frame.take(rows).reset_index(drop=True)
     if not len(rows):
         raise DataError(" ".join(("No complete row is left to fit.", *dropped.notes())))
-    for name in (name for name, column in columns.items() if column.dtype == object):
-        frame[name] = frame[name].infer_objects()  # one missing value turns booleans into objects
-    if real := [name for name, column in columns.items() if column.attrs and is_real(column)]:
-        frame.attrs["real"] = real
+    for name, column in columns.items():
+        if column.dtype == object:
+            frame[name] = frame[name].infer_objects()  # one missing value turns booleans into objects
+    for option in ("real", "text"):
+        if declared := [name for name, column in columns.items() if is_declared(column, option)]:
+            frame.attrs[option] = declared
     return frame, rows, dropped
 
 
@@ -158,4 +161,4 @@ def numbers(column: pd.Series, name: str) -> np.ndarray:
 
 
 def _key(name: object) -> str:
-    return re.sub(r"[\s_]+", "_", str(name).strip()).casefold()
+    return re.sub(r"[\s_]+", "_", visible(str(name)).strip()).casefold()

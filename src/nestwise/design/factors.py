@@ -14,6 +14,7 @@ from nestwise.design.codes import refuse_twins
 from nestwise.design.columns import numbers, occurring, stored
 from nestwise.design.comparisons import as_compared, file_codes, uses
 from nestwise.design.formula import factors_of
+from nestwise.design.numerals import refuse_numbers_as_text
 from nestwise.design.syntax import factor_columns, is_computed, quoted
 from nestwise.errors import DataError, listing
 from nestwise.numerics.arrays import Integers
@@ -87,13 +88,14 @@ def typed(column: pd.Series, name: str, text: str) -> np.ndarray | Categories:
     if not re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", text):
         if all(isinstance(value, Real | Decimal) for value in values):
             return numbers(column, name)
-        _refuse_doubtful_text(name, values, codes, text)
+        _refuse_doubtful_text(name, values, text)
+        refuse_numbers_as_text(column, name, values, codes, text)
     words, ranks = np.unique(np.array([str(value) for value in values], dtype=object), return_inverse=True)
     refuse_twins(column, words.tolist())
     return Categories(ranks[codes], words.tolist())
 
 
-def _refuse_doubtful_text(name: str, values: np.ndarray, codes: Integers, text: str) -> None:
+def _refuse_doubtful_text(name: str, values: np.ndarray, text: str) -> None:
     """Refuse distinct `values` that would each get a dummy, although they look like dates or measurements."""
     as_categories = f"write C({quoted(name)}) if it is categorical"
     if all(isinstance(value, _TIMES) or _DATE.fullmatch(str(value)) for value in values):
@@ -102,11 +104,6 @@ def _refuse_doubtful_text(name: str, values: np.ndarray, codes: Integers, text: 
             f"or {as_categories}."
         )
     numeric = pd.notna(pd.to_numeric(values, errors="coerce"))
-    if not numeric.all() and numeric[codes].mean() > 0.5:
-        raise DataError(
-            f"{name!r} holds mostly numbers, but also {listing(values[~numeric])}. "
-            f"Correct those values or set them to missing; {as_categories}."
-        )
     mixed = not all(isinstance(value, str) for value in values)
     if numeric.all() and (mixed or len(values) > _MOST_NUMERALS or _computed_with(name, text)):
         how = "partly stored" if mixed else "stored"

@@ -88,7 +88,9 @@ def match_units(macro: pd.DataFrame, units: pd.Index) -> tuple[pd.DataFrame, np.
 def joint_attrs(*tables: pd.DataFrame | None) -> dict[str, Any]:
     """Return what the `tables` record about their columns, for a table that is made of them."""
     records = [table.attrs for table in tables if table is not None]
-    joint: dict[str, Any] = {"real": [name for each in records for name in names_of(each.get("real"))]}
+    joint: dict[str, Any] = {}
+    for key in ("real", "text"):
+        joint[key] = [name for each in records for name in names_of(each.get(key))]
     for key in ("odd_codes", "merged"):
         joint[key] = FileRecord(item for each in records for item in each.get(key, {}).items())
     return {key: value for key, value in joint.items() if value}

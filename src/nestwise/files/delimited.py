@@ -4,26 +4,39 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import chardet
 import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from bs4 import UnicodeDammit
 
+from nestwise.design.labels import visible
 from nestwise.errors import DataError
-from nestwise.files.cells import is_number, refuse_cell
+from nestwise.files.cells import is_number
 from nestwise.files.choices import Options
+from nestwise.files.doubts import Place
 from nestwise.files.sheets import TOP_ROWS, TOTAL, Block, Sheet, find_header, gather, tidy_names
 
 _SEPARATORS = ",;\t|"
 _BLOCK = 2**20  # bytes that are parsed at a time, and so the longest row
+_PIECE = 2**16  # bytes or characters that are searched at a time
+_ENCODINGS = [
+    "utf-8",
+    "utf-8-sig",
+    "cp1252",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+]
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,7 @@ class _Traits:
     Attributes
     ----------
     tidy
-        It is UTF-8, ends its first line, and has no zero byte or space before a quoted field.
+        It is UTF-8, ends its first line, and has no space before a quoted field.
     quoted
         It may have quotes, and so line breaks inside a cell.
     solid
@@ -51,78 +64,85 @@ def read_text(path: Path, options: Options) -> Sheet:
 
     A file in UTF-8 that needs no mending is read block by block, and never held whole.
     """
-    traits = _Traits() if options.encoding else _survey(path, some_columns=options.columns is not None)
-    text, notes = (None, []) if traits.tidy else _decode(path, options.encoding)
+    encoding = options.encoding or _encoding(path)
+    is_utf8 = encoding.lower() in ("utf-8", "utf-8-sig")
+    traits = _survey(path, some_columns=options.columns is not None) if is_utf8 else _Traits()
+    text = None if traits.tidy else path.read_text(encoding)
     depth = TOP_ROWS + (options.header_row or 0)
-    with _open(path, text) as file:
-        lines = list(islice(file, depth))
+    lines = list(islice(_lines(path, text), depth))
     if not any(line.strip() for line in lines):
         raise DataError("the file is empty.")
     for_mplus = options.names is not None or path.suffix.lower() == ".dat"
-    found = separator = options.separator or _separator(lines, for_mplus)
+    found = separator = options.separator or _separator(lines, for_mplus, options.names)
     if separator == " ":
-        with _open(path, text) as file:
-            text, separator = _with_tabs(file), "\t"
+        text, separator = _with_tabs(_lines(path, text)), "\t"
     elif text is not None:
         # A quote that follows a separator and spaces opens a quoted field, as people mean it to.
         mark = re.escape(separator)
         text = re.sub(f'{mark} +"(?=[^"]*"(?:{mark}|\\r|\\n|$))', separator + '"', text)
-    with _open(path, text) as file:
-        top = list(islice(csv.reader(file, delimiter=separator), depth))
+    top = list(islice(csv.reader(_lines(path, text), delimiter=separator), depth))
     if options.names is not None or options.header_row or not _has_row_names(top, lines, found):
         header_row, names = find_header(top, options)
     else:
         header_row, names = 1, ["", *top[0]]
-        with _open(path, text) as file:
-            text = file.read().replace('\\"', '""')
+        text = "".join(_lines(path, text)).replace('\\"', '""')
     source = pa.OSFile(str(path)) if text is None else pa.BufferReader(f"{text}\n".encode())
     del text  # a large file is held once, not twice
     with source:
         blocks = _blocks(source, names, header_row, separator, traits, options)
         sheet = gather(names, header_row, blocks, options)
-    return replace(sheet, notes=notes + sheet.notes, separator=found)
+    if options.encoding is None and not encoding.lower().startswith("utf"):
+        note = f"the text was read as {encoding}. If letters look wrong, name the right one with encoding=."
+        sheet = replace(sheet, notes=[note, *sheet.notes])
+    return replace(sheet, separator=found)
+
+
+def _encoding(path: Path) -> str:
+    """Ask chardet, about the first piece of the file that is not ASCII, or else about its start."""
+    with path.open("rb") as file:
+        sample = piece = file.read(_PIECE)
+        while piece and piece.isascii():
+            piece = file.read(_PIECE)
+        if piece:
+            sample = piece + file.read(4)  # a character may lie across the end of the piece
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise DataError("the bytes do not look like text. If they are, name their encoding with encoding=.")
+    return encoding
 
 
 def _survey(path: Path, some_columns: bool) -> _Traits:
-    """Pass over a file once. Whether it is solid is found out only if just `some_columns` are wanted."""
-    quoted, gaps, before, end = False, not some_columns, "", ""
-    with suppress(UnicodeDecodeError), path.open("rb") as file:
+    """Pass over a file in UTF-8. Whether it is solid is found out only if just `some_columns` are wanted."""
+    quoted, may_be_solid, previous, last = False, some_columns, "", ""
+    with path.open("rb") as file:
         if b"\n" not in file.read(_BLOCK):
             return _Traits()
         file.seek(0)
-        while block := (file.read(2**16) + file.readline()).decode():
-            if "\0" in block or ('"' in block and re.search(' "(?<=[,;\t| ] ")', block)):
-                return _Traits()
-            quoted = quoted or '"' in block
-            gaps = gaps or bool(re.search(r"\n[^\w.+-]", f"\n{block}"))
-            before, end = end, block
-        totals = TOTAL.search("".join((before + end).splitlines()[-3:]))
-        return _Traits(True, quoted, not (quoted or gaps or totals))
-    return _Traits()
+        while piece := (file.read(_PIECE) + file.readline()).decode():
+            if '"' in piece:
+                quoted = True
+                if re.search(' "(?<=[,;\t| ] ")', piece):  # a quote after a separator and a space
+                    return _Traits()
+            if may_be_solid and re.search(r"\n[^\w.+-]", f"\n{piece}"):  # a row may start with an empty cell
+                may_be_solid = False
+            previous, last = last, piece
+    has_totals = TOTAL.search("".join((previous + last).splitlines()[-3:])) is not None
+    return _Traits(tidy=True, quoted=quoted, solid=may_be_solid and not quoted and not has_totals)
 
 
-def _decode(path: Path, encoding: str | None) -> tuple[str, list[str]]:
-    if encoding:
-        text, notes = path.read_bytes().decode(encoding), []
-    else:
-        decoded = UnicodeDammit(path.read_bytes() or b" ", user_encodings=["utf-8", "windows-1252"])
-        text, used = decoded.unicode_markup or "", decoded.original_encoding or ""
-        note = f"the text was read as {used}. If letters look wrong, name the right one with encoding=."
-        notes = [] if used.startswith("utf") else [note]
-    return text.lstrip("\ufeff").replace("\0", ""), notes
+def _lines(path: Path, text: str | None) -> Iterator[str]:
+    """Yield the lines of `text`, or without it those of the file, which is then UTF-8."""
+    source = path.open("rb") if text is None else io.BytesIO(text.encode())
+    with io.TextIOWrapper(source, "utf-8") as file:
+        yield from map(visible, file)
 
 
-def _open(path: Path, text: str | None) -> io.TextIOWrapper:
-    return (
-        path.open(encoding="utf-8-sig")
-        if text is None
-        else io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
-    )
-
-
-def _separator(lines: list[str], for_mplus: bool) -> str:
+def _separator(lines: list[str], for_mplus: bool, names: list[str] | None) -> str:
     """Return what stands between the fields. A space stands for any run of spaces and tabs."""
-    bare = [re.sub(r'"(?:\\.|[^"])*"', "_", line).strip() for line in lines if line.strip()]
+    unquoted = [re.sub(r'"(?:\\.|[^"])*"', "_", line) for line in lines if line.strip()]
+    if for_mplus and _is_tabbed(unquoted, names):
+        return "\t"
+    bare = [line.strip() for line in unquoted]
     if _is_spaced(bare, for_mplus):
         return " "
     if not any(mark in line for mark in _SEPARATORS for line in bare):
@@ -132,8 +152,18 @@ def _separator(lines: list[str], for_mplus: bool) -> str:
     used = [mark for mark, count in counts.items() if count != {0}]
     if len(used) == 1 and len(counts[used[0]]) == 1:
         return used[0]
-    dialect = clevercsv.Sniffer().sniff("".join(lines)[: 2**16], delimiters=list(_SEPARATORS))
+    dialect = clevercsv.Sniffer().sniff("".join(lines)[:_PIECE], delimiters=list(_SEPARATORS))
     return (dialect and dialect.delimiter) or ","
+
+
+def _is_tabbed(lines: list[str], names: list[str] | None) -> bool:
+    """Tell whether tabs alone cut the `lines` into equally many values. A field of spaces is then missing."""
+    rows = [line.split("\t") for line in lines]
+    width = len(rows[0]) if names is None else len(names)
+    if width < 2 or any(len(row) != width for row in rows):
+        return False
+    spaced_fields = (field.split() for row in rows for field in row if len(field.split()) > 1)
+    return not any(all(is_number(word) or word in "*." for word in words) for words in spaced_fields)
 
 
 def _is_spaced(lines: list[str], for_mplus: bool) -> bool:
@@ -147,15 +177,16 @@ def _is_spaced(lines: list[str], for_mplus: bool) -> bool:
         return for_mplus and is_number(first[0]) and any(" " in line for line in body)
     if marks == {","}:  # decimal commas, under a header that has none
         named = "," not in lines[0] and all(len(row) - len(first) in (0, 1) for row in rows)
-        return named and all(is_number(f) and f[-1] != "," for row in rows for f in row if "," in f)
+        with_comma = [field for row in rows for field in row if "," in field]
+        return named and all(is_number(field) and not field.endswith(",") for field in with_comma)
     return not marks and (len(first) > 1 or first == ["_"] or min(map(len, rows)) > 2)
 
 
-def _with_tabs(file: io.TextIOWrapper) -> str:
+def _with_tabs(lines: Iterator[str]) -> str:
     """Put one tab between fields that spaces separate. R writes a quote inside quotes with a backslash."""
-    lines = (line.strip().replace("\t", " ").replace('\\"', '""') for line in file)
+    spaced = (line.strip().replace("\t", " ").replace('\\"', '""') for line in lines)
     text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows(csv.reader(lines, delimiter=" ", skipinitialspace=True))
+    csv.writer(text, delimiter="\t").writerows(csv.reader(spaced, delimiter=" ", skipinitialspace=True))
     return text.getvalue()
 
 
@@ -177,15 +208,13 @@ def _blocks(
     traits: _Traits,
     options: Options,
 ) -> Iterator[Block]:
+    """Parse the rows, a block at a time. In a solid file, the cells of unwanted columns read "unread"."""
     passed_over: list[int] = []
     ragged: list[Any] = []
 
     def on_ragged_row(row: Any) -> str:
-        if (
-            row.number <= header_row
-            or row.number in options.skip_rows
-            or not row.text.strip(f"{separator} \t")
-        ):
+        is_blank = not row.text.strip(f"{separator} \t")
+        if is_blank or row.number <= header_row or row.number in options.skip_rows:
             passed_over.append(row.number)
             return "skip"
         ragged.append(row)
@@ -214,9 +243,7 @@ def _blocks(
             ),
         ) as reader:
             for block in filter(len, reader):
-                ahead = [number for number in passed_over if number > last]
-                rows = np.arange(last + 1, last + 1 + len(block) + len(ahead))
-                rows = rows[~np.isin(rows, ahead)][: len(block)] if ahead else rows
+                rows = _row_numbers(last, len(block), passed_over)
                 last = rows[-1]
                 if len(parsed) < len(keys):
                     unread = pa.repeat("unread", len(block))
@@ -236,6 +263,13 @@ def _blocks(
         ) from None
 
 
+def _row_numbers(last: int, count: int, passed_over: list[int]) -> np.ndarray:
+    """Return the `count` row numbers that follow `last` and were not `passed_over`."""
+    ahead = [number for number in passed_over if number > last]
+    rows = np.arange(last + 1, last + 1 + count + len(ahead))
+    return rows[~np.isin(rows, ahead)][:count] if ahead else rows
+
+
 def _check_quotes(
     names: list[str], rows: np.ndarray, block: pa.RecordBatch, separator: str, header_row: int
 ) -> None:
@@ -246,5 +280,5 @@ def _check_quotes(
             broken = pc.match_substring_regex(cells, "[\r\n]").to_numpy(zero_copy_only=False)
             full = pc.count_substring(cells, separator).to_numpy() >= len(names) - 1
             if len(at := np.flatnonzero(broken & full & (rows > header_row))):
-                problem = "runs on into the next rows. Close or remove its quote."
-                refuse_cell(name, rows[at[0]], cells[at[0]].as_py().strip(), len(at), problem)
+                place = Place(name, rows[at[0]], [cells[at[0]].as_py().strip()], len(at))
+                raise DataError(f"{place} runs on into the next rows. Close or remove its quote.")

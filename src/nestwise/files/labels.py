@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.design.labels import Label, odd_codes, shown
+from nestwise.design.labels import Label, odd_codes, shown, visible
 
 
 def apply_labels(
@@ -20,15 +20,14 @@ def apply_labels(
     `missing` may hold codes or labels, and `kind` is ``"text"`` or ``"numbers"`` if the user has said so.
     """
     numeric = codes.dtype.kind in "fiu"
-    absent = ["", *missing, *(code for code in labels if labels[code].strip() in missing)]
+    labels = {code: visible(label).strip() for code, label in labels.items()}
+    absent = ["", *missing, *(code for code, label in labels.items() if label in missing)]
     codes = codes.mask(codes.isin(absent))
     present = sorted(codes.dropna().unique())
-    labels = {
-        code: label.strip()
-        for code, label in labels.items()
-        if label.strip() and code not in absent and isinstance(code, str) != numeric
-    }
-    odd = odd_codes(np.array(present), labels) if numeric and labels else []
+    # Stata labels its missing values .a to .z too, and those codes are text beside numbers.
+    of_same_type = {code: label for code, label in labels.items() if isinstance(code, str) != numeric}
+    labels = {code: label for code, label in of_same_type.items() if label and code not in absent}
+    odd = odd_codes(np.array(present, float), labels) if numeric and labels else []
     named = {code: labels.get(code, shown(code)) for code in present}
     numerals = sum(label == shown(code) for code, label in named.items())
     in_words = all(code in labels for code in present) and 2 * numerals < len(present)

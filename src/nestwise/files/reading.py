@@ -19,15 +19,17 @@ from nestwise import limits
 from nestwise.design.labels import FileRecord, shown
 from nestwise.errors import DataError, NestwiseWarning, listing, suggestion
 from nestwise.files import stored
-from nestwise.files.cells import Cells, Column, whole_if_possible
-from nestwise.files.choices import Options
+from nestwise.files.cells import Column, whole_if_possible
+from nestwise.files.choices import Choices, Options
 from nestwise.files.delimited import read_text
+from nestwise.files.entries import Cells
 from nestwise.files.labels import apply_labels
 from nestwise.files.sheets import Sheet
 from nestwise.files.workbooks import read_workbook
 
 _TEXT_FILES, _WORKBOOKS = (".csv", ".tsv", ".txt", ".dat"), (".xlsx", ".xlsm", ".xls", ".ods")
-_SUFFIXES = (*_TEXT_FILES, *_WORKBOOKS, *stored.SUFFIXES)
+_STORED = (".parquet", *stored.READSTAT, ".rds", ".rda", ".rdata")  # these keep their columns' types
+_SUFFIXES = (*_TEXT_FILES, *_WORKBOOKS, *_STORED)
 _UNREADABLE = (
     OSError,
     UnicodeError,
@@ -48,7 +50,7 @@ def read_table(
     columns: Sequence[str] | Callable[[str], bool] | None = None,
     missing: Collection[Any] | Mapping[str, Collection[Any]] = (),
     text: Sequence[str] = (),
-    numbers: Sequence[str] = (),
+    numbers: Sequence[str] | Mapping[str, Mapping[str, float | None]] = (),
     real: Sequence[str] = (),
     names: Sequence[str] | str | None = None,
     decimal: str | None = None,
@@ -61,8 +63,8 @@ def read_table(
     """Read a text, workbook, Parquet, Stata, SPSS, SAS or R file as people really save it.
 
     The separator, the decimal mark, the header row and the usual codes for missing values are found.
-    Where a file can be read in two ways, the error names the column, row and value, and the option
-    that settles it.
+    A column that can be read in two ways stays text. A fit that depends on the choice then stops, and names
+    the column, row and value, and the option that settles it.
 
     Parameters
     ----------
@@ -70,24 +72,24 @@ def read_table(
         The file. Its suffix gives the format: csv, tsv, txt, dat; xlsx, xlsm, xls, ods; parquet, dta, sav,
         zsav, sas7bdat, xpt, rds, rda or rdata.
     columns
-        Read only these, or those whose name passes this test. It saves time and memory, and a fault in
-        another column does not matter.
+        Read only these, or those whose name passes this test. It saves time and memory.
     missing
         Further words, numbers or value labels that mean missing: a list, or a list for each column name.
     text
         Columns to keep as labels. Only an empty cell is missing in them.
     numbers
-        Columns to read as numbers, although they are stored as text, or have leading zeros or a value label
-        on each code.
+        Columns to read as numbers, although they are stored as text, or have leading zeros, a per cent or
+        currency sign, or a value label on each code. A mapping also gives the numbers that words stand for:
+        ``{"children": {"3+": 3}}``.
     real
         Columns whose values are all meant as they are, so that no fit stops at a code such as 999 in them,
-        or at labels that differ only in letter case.
+        at labels that differ only in letter case, or at crossed groups that look nested.
     names
         The names of all columns, for a file without a header, such as Mplus's.
     decimal
         ``"."`` or ``","``. The other mark then groups thousands.
     separator, encoding
-        Of a text file. Without `encoding` it is UTF-8, Windows-1252, or what its byte-order mark says.
+        Of a text file. Without `encoding` it is found to be UTF-8, UTF-16, UTF-32 or Windows-1252.
     sheet
         The name of a workbook's sheet, or of a data frame in an R file.
     header_row, skip_rows
@@ -127,19 +129,26 @@ def read_table(
     )
     try:
         limits.within("bytes", file.stat().st_size, limits.FILE_BYTES, "Save only the columns that you need.")
-        if suffix in stored.SUFFIXES:
-            table, record = _from_stored(stored.read_stored(file, options), decimal)
+        if suffix in _STORED:
+            table, record = _from_stored(_read_stored(file, options), decimal)
+        elif suffix in _WORKBOOKS:
+            table, record = _from_sheet(read_workbook(file, options), decimal, [])
         else:
-            found = (read_workbook if suffix in _WORKBOOKS else read_text)(file, options)
-            table, record = _from_sheet(found, decimal, ["*"] if suffix == ".dat" else [])  # as Mplus writes
+            gaps = ["*"] if suffix == ".dat" else []  # as Mplus writes
+            table, record = _from_sheet(read_text(file, options), decimal, gaps)
         if not len(table):
             raise DataError("there are column names but no rows of data.")
     except DataError as error:
         raise DataError(f"In {file.name}, {str(error)[0].lower()}{str(error)[1:]}") from None
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"Cannot read {file.name}: {error.object[error.start : error.end]!r} is no letter in its "
+            "encoding. Name the right one, as in encoding='cp1252' or encoding='cp1251'."
+        ) from None
     except _UNREADABLE as error:
         raise DataError(f"Cannot read {file.name} as a {suffix} file: {error}") from error
     record["notes"] = [f"In {file.name}, {note}" for note in record["notes"]]
-    if suffix in stored.SUFFIXES:
+    if suffix in _STORED:
         for caution in record["notes"]:
             warnings.warn(caution, NestwiseWarning, stacklevel=2)
     table.attrs = {key: value for key, value in record.items() if value}
@@ -158,24 +167,49 @@ def _existing(path: str | PathLike[str]) -> Path:
     return file
 
 
+def _read_stored(file: Path, options: Options) -> stored.Stored:
+    if options.header_row or options.skip_rows or options.names:
+        raise DataError("header_row, skip_rows and names apply to text files and workbooks only.")
+    suffix = file.suffix.lower()
+    if suffix == ".parquet":
+        return stored.read_parquet(file, options)
+    if suffix in stored.READSTAT:
+        return stored.read_readstat(file, options)
+    from nestwise.files.r_objects import read_r  # it loads xarray, which takes longer than most files do
+
+    return read_r(file, options)
+
+
 def _from_sheet(sheet: Sheet, decimal: str | None, gaps: list[str]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return the table, and what to record in its ``attrs``. `gaps` are the format's own missing codes."""
     choices = sheet.choices
-    columns = [  # each column's cells are let go as soon as its entries are known
-        Column(name, sheet.columns.pop(name), choices.missing[name] + gaps, choices.kinds.get(name))
-        for name in list(sheet.columns)
-    ]
+    columns = []
+    for name in list(sheet.columns):
+        cells = sheet.columns.pop(name)  # they are let go as soon as the column's entries are known
+        missing = choices.missing[name] + gaps
+        columns.append(Column(name, cells, missing, choices.kinds.get(name), choices.recoded[name]))
     values = _convert(columns, decimal, semicolons=sheet.separator == ";")
     merged = FileRecord({column.name: column.merged for column in columns if column.merged})
-    return pd.DataFrame(values, copy=False), {"notes": sheet.notes, "real": choices.real, "merged": merged}
+    notes = sheet.notes + [column.note for column in columns if column.note]
+    return pd.DataFrame(values, copy=False), {"notes": notes, "merged": merged} | _declared(choices)
+
+
+def _declared(choices: Choices) -> dict[str, list[str]]:
+    """Return what the user has said of the columns that a fit needs to know."""
+    return {"real": choices.real, "text": [name for name, kind in choices.kinds.items() if kind == "text"]}
 
 
 def _convert(columns: list[Column], decimal: str | None, semicolons: bool) -> dict[str, Any]:
+    """Return each column's values, with the decimal mark that all of them together suggest."""
     marks = set().union(*(column.marks() for column in columns if column.plain is None))
     if "," in marks or semicolons:  # plain numbers can prove only a point, which is the usual mark anyway
         marks = marks.union(*(column.marks() for column in columns))
-    # Semicolons go with decimal commas so often that a point is no safe guess there.
-    usual = marks.pop() if len(marks) == 1 else None if marks or semicolons else "."
+    if len(marks) == 1:
+        usual = marks.pop()
+    elif marks or semicolons:  # semicolons go with decimal commas so often that a point is no safe guess
+        usual = None
+    else:
+        usual = "."
     return {column.name: column.values(decimal, usual) for column in columns}
 
 
@@ -187,23 +221,33 @@ def _from_stored(found: stored.Stored, decimal: str | None) -> tuple[pd.DataFram
         column, missing, kind = found.table[name], choices.missing[name], choices.kinds.get(name)
         if name in found.labels:
             column, codes = apply_labels(column, found.labels[name], missing, kind)
-            odd |= {name: codes} if codes and name not in choices.real else {}
-        elif missing and (absent := column.isin(missing)).any():
-            column = (
-                column.convert_dtypes().mask(absent) if column.dtype.kind in "iu" else column.mask(absent)
-            )
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                column = column.cat.remove_categories(column.cat.categories.intersection(missing))
-        if kind == ("numbers" if isinstance(column.dtype, pd.CategoricalDtype) else "text"):
+            if codes and name not in choices.real:
+                odd[name] = codes
+        elif missing:
+            column = _without_codes(column, missing)
+        is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+        if (kind == "numbers" and is_categorical) or (kind == "text" and not is_categorical):
             column = column.astype(object).map(shown if column.dtype.kind == "f" else str, na_action="ignore")
         if pd.api.types.infer_dtype(column) == "string":
-            cells = pa.chunked_array([pa.array(column.astype(object), pa.large_string(), from_pandas=True)])
-            texts.append(Column(name, Cells(cells.fill_null(""), rows), missing, kind or "stored text"))
+            text = pa.array(column.astype(object), pa.large_string(), from_pandas=True).fill_null("")
+            cells = Cells(pa.chunked_array([text]), rows)
+            texts.append(Column(name, cells, missing, kind or "stored text", choices.recoded[name]))
         else:
             values[name] = _plain(column)
     values |= _convert(texts, decimal, semicolons=False)
     table = pd.DataFrame({name: values[name] for name in choices.wanted})
-    return table, {"notes": found.cautions + _odd_note(odd), "real": choices.real, "odd_codes": odd}
+    return table, {"notes": found.cautions + _odd_note(odd), "odd_codes": odd} | _declared(choices)
+
+
+def _without_codes(column: pd.Series, missing: list[Any]) -> pd.Series:
+    is_code = column.isin(missing)
+    if not is_code.any():
+        return column
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_categories(column.cat.categories.intersection(missing))
+    if column.dtype.kind in "iu":
+        column = column.convert_dtypes()  # as floats, long whole numbers would lose digits
+    return column.mask(is_code)
 
 
 def _plain(column: pd.Series) -> Any:

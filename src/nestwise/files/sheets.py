@@ -1,6 +1,7 @@
 """What text files and workbooks share: find the header, and gather the cells of the wanted columns."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestwise.design.labels import visible
 from nestwise.errors import DataError, listing
-from nestwise.files.cells import Cells, is_number, refuse_cell
+from nestwise.files.cells import is_number
 from nestwise.files.choices import Choices, Options
+from nestwise.files.doubts import Place
+from nestwise.files.entries import Cells
 from nestwise.numerics.arrays import Integers
 
 TOP_ROWS = 60  # the header is looked for in these
@@ -45,36 +49,40 @@ def gather(written: list[str], header_row: int, blocks: Iterable[Block], options
     names = tidy_names(written)
     choices = options.resolve(names)
     wanted = [names.index(name) for name in choices.wanted]
-    numbers, parts = [], []
-    ends: list[pa.RecordBatch] = []
+    numbers: list[Integers] = []
+    parts: list[pa.RecordBatch] = []
+    last_blocks: deque[pa.RecordBatch] = deque(maxlen=3)
     for rows, block in blocks:
         keep = (rows > header_row) & ~np.isin(rows, list(options.skip_rows))
         keep[_empty_rows(block)] = False
         if not keep.all():
             rows, block = rows[keep], block.filter(keep)
         if len(rows):
+            if not parts:
+                first_block = block
+            else:
+                last_blocks.append(block)
             numbers.append(rows)
             parts.append(block.select(wanted))
-            ends = [*ends[:1], *ends[1:][-2:], block]
     if not parts:
         raise DataError("there are column names but no rows of data.")
     rows, table = np.concatenate(numbers), pa.Table.from_batches(parts)
-    others = pa.Table.from_batches(ends)
+    others = pa.Table.from_batches([first_block, *last_blocks])
     for place, name in enumerate(names):
         if name not in choices.kinds:
             _refuse_totals(name, table[wanted.index(place)] if place in wanted else others[place], rows)
-    columns = {
-        name: Cells(text, rows)
-        for name, place, text in zip(choices.wanted, wanted, table.columns, strict=True)
-        if written[place].strip() or options.columns is not None or not pc.all(_is_empty(text)).as_py()
-    }
-    notes = [f"the rows above the header in row {header_row} were not read."] * (header_row > 1)
+    columns = {}
+    for name, place, text in zip(choices.wanted, wanted, table.columns, strict=True):
+        is_unnamed = options.columns is None and not visible(written[place]).strip()
+        if not (is_unnamed and pc.all(_is_empty(text)).as_py()):
+            columns[name] = Cells(text, rows)
+    notes = [f"the rows above the header in row {header_row} were not read."] if header_row > 1 else []
     return Sheet(columns, choices, notes)
 
 
 def tidy_names(written: list[str]) -> list[str]:
-    """Return the names without extra spaces. A column that has none is named by its place."""
-    return [" ".join(name.split()) or f"column {place}" for place, name in enumerate(written, 1)]
+    """Return the names without extra spaces or invisible marks. An unnamed column is named by place."""
+    return [" ".join(visible(name).split()) or f"column {place}" for place, name in enumerate(written, 1)]
 
 
 def count_filled(row: Iterable[str]) -> int:
@@ -100,13 +108,10 @@ def _refuse_totals(name: str, cells: pa.ChunkedArray, rows: Integers) -> None:
     last = dict(zip(rows[-3:].tolist(), cells[-3:].to_pylist(), strict=True))
     totals = {row: cell for row, cell in last.items() if TOTAL.fullmatch(cell.strip())}
     if totals and pc.sum(pc.is_in(cells, pa.array(totals.values(), cells.type))).as_py() == len(totals):
-        refuse_cell(
-            name,
-            min(totals),
-            totals[min(totals)].strip(),
-            len(totals),
-            f"looks like a row of totals. Leave it out with skip_rows={list(totals)}, "
-            f"or pass text=[{name!r}] if it is data.",
+        place = Place(name, min(totals), [cell.strip() for cell in totals.values()], len(totals))
+        raise DataError(
+            f"{place} looks like a row of totals. Leave it out with skip_rows={list(totals)}, "
+            f"or pass text=[{name!r}] if it is data."
         )
 
 
