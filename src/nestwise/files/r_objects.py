@@ -69,7 +69,7 @@ def _whole_sequence(state: RObject) -> tuple[RObjectInfo, np.ndarray]:
 def _numbers_as_text(state: RObject) -> tuple[RObjectInfo, list[RObject]]:
     """Expand the result of ``as.character``, which R stores as numbers. rdata 1.1 spells out NA."""
     numbers, digits = state.value
-    filled = np.ma.filled(np.ma.asarray(numbers.value, dtype=float), np.nan)
+    filled: np.ndarray = np.ma.filled(np.ma.asarray(numbers.value, dtype=float), np.nan)
     expand = rdata.parser.DEFAULT_ALTREP_MAP[b"deferred_string"]
     info, texts = expand(replace(state, value=(replace(numbers, value=filled), digits)))
     for place in np.flatnonzero(np.isnan(filled)):
