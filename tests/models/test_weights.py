@@ -265,7 +265,6 @@ def test_zero_weights_are_dropped_and_their_groups_named(pupils):
         (-1.0, {"weights": "w_school"}, r"not negative.*-1.0 in '7 / \d+' of 'room'"),
         (1.0, {"group_weights": {"schol": "w"}}, "Did you mean 'school'"),
         (1.0, {"group_weights": "w_school"}, "as in {'school': 'w_school'}"),
-        (1.0, {"group_weights": BOTH, "cov_type": "cr2"}, "takes no sampling weights"),
     ],
 )
 def test_refusals_name_the_cause(pupils, change, options, message):

@@ -10,6 +10,7 @@ from nestwise.design.columns import complete_values
 from nestwise.errors import UsageError, choose
 from nestwise.estimators.parameters import positions
 from nestwise.inference.coefficients import check_alpha
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.numerics.arrays import Floats
 
 _EXACT, _SAMPLED = 1000, 200  # distinct rows whose cluster-based degrees of freedom are worked out
@@ -98,7 +99,7 @@ def _predicted(fit: Fitted, frame: pd.DataFrame, columns: Floats, kind: str) -> 
 
 def _df(fit: Fitted, x: Floats) -> Floats:
     """Cluster-based degrees of freedom cost a pass over the data each: many rows share the least of some."""
-    if fit.uncertainty.method not in ("cr2", "hc2", "jackknife") or not len(x):
+    if not COV_TYPES[fit.uncertainty.method].costly_df or not len(x):
         return fit.uncertainty.df(x)
     distinct, back = np.unique(x, axis=0, return_inverse=True)
     if len(distinct) <= _EXACT:

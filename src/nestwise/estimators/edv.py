@@ -13,7 +13,9 @@ import numpy as np
 
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate, Refits
 from nestwise.estimators.meta_regression.likelihood import Restricted
-from nestwise.inference.cr2 import BiasReduced
+from nestwise.inference.cov_types import COV_TYPES, offered_with
+from nestwise.inference.jackknife import jackknife
+from nestwise.inference.linearised import Linearised
 from nestwise.inference.sandwich import FixedDf, Uncertainty, blank, sandwich, stata_factor
 from nestwise.inference.working import Working
 from nestwise.numerics import status
@@ -22,8 +24,15 @@ from nestwise.numerics.runs import run_sums
 
 METHODS = ("fgls1", "fgls2", "wls", "ols")  # the paper's
 WEIGHTINGS = (*METHODS, "reml")
-COV_TYPES = ("model", "robust", "hc2", "hc3")
-CLUSTERED = ("cr2", "stata")
+IN_BATCHES = ("model", "robust", "hc2", "hc3")  # the errors that `fit_edv` has
+_OFFERED = offered_with("scores", "refits", "linearised", "correction", "single rows")
+# Here "robust" takes each unit as a cluster, and refits leave out single units.
+CLUSTERED = tuple(
+    name
+    for name in _OFFERED
+    if COV_TYPES[name].cluster_robust and not COV_TYPES[name].refits and name != "robust"
+)
+UNCLUSTERED = tuple(name for name in _OFFERED if name not in CLUSTERED)
 _CHUNK = 1_000_000  # numbers in the designs that are refitted at one time
 
 
@@ -61,7 +70,7 @@ class EdvModel(Model):
     sizes: Floats | None = None
     method: str = "fgls1"
     clusters: Integers | None = None
-    cov_types: ClassVar[tuple[str, ...]] = (*COV_TYPES, "jackknife", *CLUSTERED)
+    cov_types: ClassVar[tuple[str, ...]] = _OFFERED
 
     @property
     def n_coef(self) -> int:
@@ -80,7 +89,7 @@ class EdvModel(Model):
         return "REML" if self.method == "reml" else "moments"
 
     def regression(self, cov_type: str = "model") -> WeightedFits:
-        """Return the weighted regression, with one of `COV_TYPES`."""
+        """Return the weighted regression, with one of `IN_BATCHES`."""
         return fit_edv(self.y, self.x, self.variances, self.sizes, self.method, cov_type)
 
     def fit(self) -> Estimate:
@@ -111,12 +120,13 @@ class EdvModel(Model):
         return replace(self, y=outcome[:, 0], variances=outcome[:, 1])
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
-        if cov_type not in COV_TYPES:
+        if cov_type not in IN_BATCHES:
             return super().refit(outcomes, cov_type)
         y, variances = (outcomes, self.variances) if outcomes.ndim == 2 else np.moveaxis(outcomes, -1, 0)
         found = fit_edv(y, self.x, variances, self.sizes, self.method, cov_type)
         out = Refits.empty(len(y), self.n_coef, self.n_params)
-        out.status[:], out.coef[:], out.se[:], out.df[:] = found.constrained, found.coef, found.se, found.df
+        out.status[:] = np.where(found.constrained, status.BOUNDARY, status.CONVERGED)
+        out.coef[:], out.se[:], out.df[:] = found.coef, found.se, found.df
         out.varcomp[:, 0] = found.sigma2
         out.status[np.isnan(found.sigma2) & (self.method == "reml")] = status.NOT_CONVERGED
         return out
@@ -134,49 +144,45 @@ class EdvModel(Model):
         count, found = len(self.y), []
         for chunk in np.array_split(clusters, 1 + len(clusters) * self.x.size // _CHUNK):
             others = np.arange(count - 1) + (np.arange(count - 1) >= chunk[:, None])
-            variances, sizes = (
-                None if part is None else part[others] for part in (self.variances, self.sizes)
-            )
+            variances = None if self.variances is None else self.variances[others]
+            sizes = None if self.sizes is None else self.sizes[others]
             with np.errstate(divide="ignore", invalid="ignore"):  # J - 1 units may leave no residual
                 fits = fit_edv(self.y[others], self.x[others], variances, sizes, self.method)
             found.append(np.column_stack([fits.coef, fits.sigma2]))
         return np.concatenate(found)
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        found, units, k = estimate.point, len(self.y), self.n_coef
-        if cov_type == "auto":
-            return self._by_default(estimate)
-        if cov_type in ("model", "jackknife"):
-            return super().uncertainty(estimate, cov_type)
-        if cov_type == "cr2":
-            residuals = (found.residuals * np.sqrt(found.weights))[self._sorted[0]]
-            return BiasReduced.of(estimate.working).uncertainty(residuals, estimate.cov)
-        if cov_type == "stata":
-            cov = stata_factor(units, self.n_clusters, k) * self.cluster_cov(estimate, "robust")
-        else:
-            cov = np.pad(self.regression(cov_type).cov, (0, 1))
-        df, single_cluster_terms = (
-            FixedDf(self.n_clusters - 1 if cov_type == "stata" else units - k),
-            self.single_cluster_terms(estimate),
-        )
-        return Uncertainty(cov_type, blank(cov, [*single_cluster_terms, k]), df, single_cluster_terms)
+    def linearised(self, estimate: Estimate) -> Linearised:
+        found = estimate.point
+        return Linearised(estimate.working, (found.residuals * np.sqrt(found.weights))[self._sorted[0]])
 
-    def _by_default(self, estimate: Estimate) -> Uncertainty:
+    def stata_correction(self, clustered: bool) -> tuple[float, float]:
+        units, k = self.x.shape
+        return stata_factor(units, self.n_clusters, k), self.n_clusters - 1 if clustered else units - k
+
+    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
+        """Errors from single units have the regression's degrees of freedom, as in Stata."""
+        found = super().uncertainty(estimate, cov_type)
+        return replace(found, df=estimate.df) if COV_TYPES[found.method].needs == "single rows" else found
+
+    def default_uncertainty(self, estimate: Estimate) -> Uncertainty:
         """Take Stata's errors, unless they would treat very unequal, estimated weights as known."""
         if self.clusters is not None:
             return self.uncertainty(estimate, "cr2")
-        sampling = {"fgls1": self.variances, "fgls2": None if self.sizes is None else 1 / self.sizes}
-        sampling["reml"] = self.variances
-        variances = sampling.get(self.method)
+        variances = self._weighting_variances
         if variances is None or len(self.y) < self.n_coef + 2 or not _weights_are_unsure(variances):
             return self.uncertainty(estimate, "model")
         found, working = self.uncertainty(estimate, "jackknife"), estimate.working
         # A unit that alone informs a term hides its own error. The model supplies that.
         own = np.pad(working.basis[list(working.sole_clusters)] @ working.back.T, ((0, 0), (0, 1)))
         scale = estimate.point.weights @ estimate.point.residuals**2 / estimate.point.df
-        return replace(
-            found, cov=self.cluster_cov(estimate, "jackknife") + scale * own.T @ own, single_cluster_terms=()
-        )
+        return replace(found, cov=jackknife(estimate.shifts) + scale * own.T @ own, single_cluster_terms=())
+
+    @property
+    def _weighting_variances(self) -> Floats | None:
+        """The sampling variances, up to a factor, that are added to an estimated sigma2; if any are."""
+        if self.method == "fgls2" and self.sizes is not None:
+            return 1 / self.sizes
+        return self.variances if self.method in ("fgls1", "reml") else None
 
     @cached_property
     def _sorted(self) -> tuple[Integers, Integers]:
@@ -238,9 +244,8 @@ def fit_edv(
     elif cov_type == "robust":
         squares = squares * stata_factor(units, units, k)
     else:  # a unit with a leverage of 1 has no residual
-        squares = (
-            squares / np.where(leverage < 1 - 1e-9, 1 - leverage, np.inf) ** {"hc2": 1, "hc3": 2}[cov_type]
-        )
+        free = np.where(leverage < 1 - 1e-9, 1 - leverage, np.inf)
+        squares = squares / free if cov_type == "hc2" else squares / free**2
     cov = sandwich(back, q.mT @ (q * squares[..., None]))
     return WeightedFits(
         coef, cov, units - k, weights, residuals, leverage, sigma2, proportion, constrained, back
@@ -292,10 +297,8 @@ def _weights_are_unsure(variances: Floats) -> bool:
 
     The imprecise units set that error, and the precise ones carry the fit.
     """
-    error, precise = (
-        np.sqrt(2 * np.mean(variances**2) / len(variances)),
-        np.average(variances, weights=variances**-2),
-    )
+    error = np.sqrt(2 * np.mean(variances**2) / len(variances))
+    precise = np.average(variances, weights=variances**-2)
     return bool(error > precise)
 
 

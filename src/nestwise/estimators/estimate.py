@@ -9,8 +9,10 @@ import numpy as np
 
 from nestwise.estimators.parameters import Parameters
 from nestwise.inference.boundary import standard_errors
-from nestwise.inference.jackknife import JackknifeDf, jackknife, leave_one_out
-from nestwise.inference.sandwich import COV_TYPES, DegreesOfFreedom, FixedDf, Uncertainty, blank, sandwich
+from nestwise.inference.cov_types import COV_TYPES, offered_with
+from nestwise.inference.jackknife import jackknife, leave_one_out
+from nestwise.inference.linearised import Linearised
+from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, sandwich
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -104,14 +106,38 @@ class Estimate:
         return self.model.working(self)
 
     @cached_property
+    def linearised(self) -> Linearised:
+        """That model with its residuals, for CR2."""
+        return self.model.linearised(self)
+
+    @cached_property
+    def sandwich(self) -> Floats:
+        """The covariance (k, k) from the clusters' scores, with no small-sample factor."""
+        return sandwich(self.jacobian @ self.bread, self.scores.T @ self.scores)
+
+    @property
+    def single_cluster_terms(self) -> tuple[int, ...]:
+        """The coefficients whose variance the clusters cannot show."""
+        return self.model.single_cluster_terms(self)
+
+    def clusters_left(self) -> tuple[int, int]:
+        """Return the clusters, and those left by the coefficients that only whole clusters inform."""
+        return self.model.n_clusters, max(self.model.n_clusters - self.model.between(), 1)
+
+    def stata_correction(self, clustered: bool) -> tuple[float, float]:
+        """Return `Model.stata_correction`."""
+        return self.model.stata_correction(clustered)
+
+    @cached_property
     def shifts(self) -> Floats:
         """How `values` change (clusters, k) without each cluster. Raises `NoEstimate` if a refit fails."""
         steps = self.scores @ self.bread
 
         def refit(clusters: Integers) -> Floats:
             shifts = self.model.without(self, clusters) - self.values
-            for cluster in clusters[np.isnan(shifts[:, np.isfinite(self.values)]).any(axis=1)]:
-                raise NoEstimate(status.FAILED, int(cluster))
+            failed = clusters[np.isnan(shifts[:, np.isfinite(self.values)]).any(axis=1)]
+            if len(failed):
+                raise NoEstimate(status.FAILED, int(failed[0]))
             return shifts
 
         return leave_one_out(steps @ self.jacobian.T, (steps * self.scores).sum(axis=1), self.working, refit)
@@ -170,13 +196,14 @@ class Model(ABC):
     """A likelihood with its arrays. Rows are in the estimator's order.
 
     A model says how to fit, evaluate and simulate it. One with independent top-level clusters also gives
-    their `scores`, a `working` model and the fit `without` some. All standard errors follow from those, here.
+    their `scores`, a `working` model and the fit `without` some; and if it is `linearised` too, it has CR2.
+    Its `cov_types` declare which of those it supplies, and `inference.cov_types` computes the rest.
 
     `parameters` has a row for each parameter. A study that only refits blocks of arrays may leave it empty.
     """
 
     parameters: Parameters = ()
-    cov_types: ClassVar[tuple[str, ...]] = COV_TYPES
+    cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits")
     concentrates: ClassVar[bool] = False  # whether it has `concentrated`
 
     @cached_property
@@ -259,6 +286,17 @@ class Model(ABC):
         """Return `Estimate.working`."""
         raise NotImplementedError
 
+    def linearised(self, estimate: Estimate) -> Linearised:
+        """Return `Estimate.linearised`."""
+        raise NotImplementedError
+
+    def stata_correction(self, clustered: bool) -> tuple[float, float]:
+        """Return the sandwich's factor and degrees of freedom, in ``vce(cluster)`` or in ``vce(robust)``.
+
+        A multilevel model has no factor and z tests, as in Mplus.
+        """
+        return 1.0, np.inf
+
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         """Return the parameters (count, k) without each of `clusters` in turn; NaN where that fit fails."""
         raise NotImplementedError
@@ -266,25 +304,15 @@ class Model(ABC):
     def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
         """Return the covariance of the kind `cov_type`: one of `cov_types`, or ``"auto"``.
 
-        A model with further kinds adds them here. ``"auto"`` is for a model whose own errors are ML's, with z
-        tests: it takes those with many clusters, and else the jackknife.
+        A model may adjust a kind here, but new kinds belong in `inference.cov_types`.
         """
         if cov_type == "auto":
-            return self._automatic(estimate)
-        if cov_type == "model":
-            return Uncertainty(cov_type, estimate.cov, estimate.df)
-        if cov_type == "widened":  # correct ML as if the clusters' means were the rows of a regression
-            left = max(self.n_clusters - self.between(), 1)
-            return Uncertainty(cov_type, estimate.cov * self.n_clusters / left, FixedDf(left))
-        cov, single_cluster_terms = self.cluster_cov(estimate, cov_type), self.single_cluster_terms(estimate)
-        df = JackknifeDf(estimate.working) if cov_type == "jackknife" else FixedDf()
-        return Uncertainty(cov_type, blank(cov, list(single_cluster_terms)), df, single_cluster_terms)
+            return self.default_uncertainty(estimate)
+        return COV_TYPES[cov_type].uncertainty(estimate)
 
     def cluster_cov(self, estimate: Estimate, cov_type: str) -> Floats:
         """Return the bare ``"jackknife"`` or ``"robust"`` covariance, for a design known to carry it."""
-        if cov_type == "jackknife":
-            return jackknife(estimate.shifts)
-        return sandwich(estimate.jacobian @ estimate.bread, estimate.scores.T @ estimate.scores)
+        return jackknife(estimate.shifts) if cov_type == "jackknife" else estimate.sandwich
 
     def single_cluster_terms(self, estimate: Estimate) -> tuple[int, ...]:
         """List the coefficients whose variance the clusters cannot show. A model may have a faster way."""
@@ -299,7 +327,8 @@ class Model(ABC):
         """Whether outcomes often vary more than the model allows, so that ``"auto"`` avoids its errors."""
         return False
 
-    def _automatic(self, estimate: Estimate) -> Uncertainty:
+    def default_uncertainty(self, estimate: Estimate) -> Uncertainty:
+        """Return the kind ``"auto"``: ML's own errors with many clusters, and else the jackknife."""
         clusters = self.n_clusters
         many = clusters >= MANY and (
             clusters >= _MANY_FOR_EACH * self.n_coef or clusters >= _MANY_FOR_EACH * self.between()

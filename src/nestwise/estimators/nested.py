@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nestwise.estimators.estimate import Model
-from nestwise.inference.cr2 import Levels
-from nestwise.inference.working import group_products
+from nestwise.inference.whitening import Levels, group_products
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import free_pairs
 from nestwise.numerics.runs import run_codes
@@ -95,10 +94,11 @@ class NestedModel(Model):
         With the loadings A of a cluster and B of its groups, a group's standardised effects have the
         covariance C = inv(I + B'B) given the cluster's, on which they depend through K = C B'A.
         """
-        cov, (*above, (inner, starts)) = self.effects_cov(values), self.loadings(values, precision)
+        cov, levels = self.effects_cov(values), self.loadings(values, precision)
+        inner, starts = levels[-1]
         covs = [np.linalg.inv(np.eye(inner.shape[1]) + group_products(inner, inner, starts))]
-        if above and self.clusters is not None:
-            outer = above[0][0]
+        if self.outer and self.clusters is not None:
+            outer = levels[0][0]
             shared = group_products(inner, outer, starts)
             reach = covs[0] @ shared
             left = group_products(outer, outer, starts) - shared.mT @ reach

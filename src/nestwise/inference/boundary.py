@@ -25,7 +25,8 @@ def standard_errors(values: Floats, cov: Floats, n_coef: int) -> Floats:
 def degeneracy(cov: Floats, names: Sequence[str], group: str) -> list[str]:
     """Say how the covariance (q, q) of the correlated effects `names` of `group` is singular, if it is."""
     spread = np.sqrt(cov.diagonal().clip(0))
-    if zero := [name for name, sd in zip(names, spread, strict=True) if sd == 0]:
+    zero = [name for name, sd in zip(names, spread, strict=True) if sd == 0]
+    if zero:
         return [f"the variance of {listing(zero)} between the groups of {group!r} is zero"]
     if np.linalg.eigvalsh(cov / np.outer(spread, spread))[0] < 1e-12:
         how = "perfectly correlated" if len(names) == 2 else "linearly dependent"

@@ -43,7 +43,8 @@ def leave_one_out(
     clusters = len(influence)
     shifts = -influence * clusters / (clusters - 1)
     order = np.argsort(distance + working.leverage)
-    if len(chosen := order[~np.isin(order, list(working.sole_clusters))][-EXACT_REFITS:]):
+    chosen = order[~np.isin(order, list(working.sole_clusters))][-EXACT_REFITS:]
+    if len(chosen):
         shifts[chosen] = refit(chosen)
     return shifts
 

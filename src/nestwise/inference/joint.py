@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.inference.cr2 import BiasReduced
 from nestwise.inference.sandwich import Uncertainty
 from nestwise.numerics.arrays import Floats
@@ -28,11 +29,13 @@ def reference(uncertainty: Uncertainty, contrasts: Floats) -> tuple[float, float
     if q > 1 and isinstance(uncertainty.df, BiasReduced):
         return _hotelling(_wishart_df(uncertainty.df, contrasts), q)
     each = uncertainty.df(np.linalg.eigh(uncertainty.of(contrasts))[1].T @ contrasts)
-    if q > 1 and uncertainty.method == "jackknife":
+    if q > 1 and COV_TYPES[uncertainty.method].hotelling:
         return _hotelling(float(1 / np.mean(1 / each)), q)
     if np.allclose(each, each[0], rtol=1e-10):
         return 1.0, float(each[0])
-    return 1.0, 2.0 if (each <= 2).any() else float(2 + q / (1 / (each - 2)).sum())
+    if (each <= 2).any():
+        return 1.0, 2.0
+    return 1.0, float(2 + q / (1 / (each - 2)).sum())
 
 
 def _hotelling(df: float, q: int) -> tuple[float, float]:
@@ -50,15 +53,17 @@ def _wishart_df(adjusted: BiasReduced, contrasts: Floats) -> float:
     working, q = adjusted.working, len(contrasts)
     levers = adjusted.levers @ (contrasts @ working.back).T
     reach = np.stack([run_sums(working.columns * lever[:, None], working.starts) for lever in levers.T])
+    # Standardise the contrasts, so that the estimate's mean is the identity.
     mean = levers.T @ levers - np.einsum("sja,tja->st", reach @ working.middle, reach)
     sd = np.sqrt(mean.diagonal())
     whiten = matrix_function(mean / np.outer(sd, sd), lambda values: values**-0.5) / sd
     levers, reach = levers @ whiten.T, np.tensordot(whiten, reach, 1)
     left, total = reach @ working.middle, 0.0
-    for s in range(q):
+    for s in range(q):  # the sum over t of tr(P_st P_st), and of the low-rank part of tr(P_ss P_tt)
         own = run_sums(levers * levers[:, s, None], working.starts).T
         shared = np.einsum("ja,tja->tj", left[s], reach)
         coupling, overlap = reach.mT @ left[s], (left.mT @ left[s]) * (reach.mT @ reach[s])
         total += (own * (own - 2 * shared)).sum() + (coupling * coupling.mT).sum() + overlap.sum()
+    # The parts of tr(P_ss P_tt) that involve the diagonals.
     own = run_sums((levers**2).sum(axis=1), working.starts)
     return q * (q + 1) / (total + own @ (own - 2 * np.einsum("sja,sja->j", left, reach)))

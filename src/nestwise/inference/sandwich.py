@@ -8,7 +8,7 @@ import numpy as np
 
 from nestwise.numerics.arrays import Floats
 
-COV_TYPES = ("model", "robust", "jackknife")  # those that every multilevel model has
+BATCH_COV_TYPES = ("model", "robust", "jackknife")  # those that the studies' multilevel fitters compute
 FEW_CLUSTERS = 50  # with fewer, the plain sandwich's intervals are too narrow
 
 DegreesOfFreedom = Callable[[Floats], Floats]  # from contrasts (c, p) of the coefficients to (c,)

@@ -1,23 +1,21 @@
 """The working model: a linear regression with independent errors of variance 1 that stands in for a fit.
 
 Any model here becomes one, at its estimates, once its rows are linearised and whitened. That tells how much
-each cluster weighs in each coefficient, from the design alone. With X its design and W its sampling weights,
-the residuals of cluster j have the covariance ``I - U_j C U_j'``, where U and C are `columns` and `middle`
-below.
+each cluster weighs in each coefficient, from the design alone. With X its design and W the matrix of its
+sampling weights, the residuals of cluster j have the covariance ``I - U_j C U_j'``, where U and C are
+`columns` and `middle` below.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from nestwise.numerics.arrays import Floats, Integers
-from nestwise.numerics.runs import by_size, gather, run_codes, run_sums
+from nestwise.numerics.runs import by_size, gather, run_sums
 from nestwise.numerics.symmetric import matrix_function
 
 _WHOLE = 1 - 1e-9  # a leverage that is 1 but for rounding
-_WIDE = 1000  # multiplications in a group, from which a call of BLAS for each group is quicker
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +25,9 @@ class Working:
     Attributes
     ----------
     basis : (rows, r)
-        The design, made orthonormal in the inner product of the `weights`.
+        The design, made orthonormal in the inner product of W.
+    weighted : (rows, r)
+        W times the basis: a row's residual times this is its score. Without weights, it is `basis` itself.
     back : (p, r)
         Turns coefficients of `basis` into those of the fit.
     starts : (clusters + 1,)
@@ -35,34 +35,31 @@ class Working:
     """
 
     basis: Floats
+    weighted: Floats
     back: Floats
     starts: Integers
-    weights: Floats | None = None
 
     @classmethod
     def of(
         cls, design: Floats, starts: Integers, weights: Floats | None = None, terms: Floats | None = None
     ) -> "Working":
         """Take a whitened `design` (rows, r), whose coefficients `terms` (p, r) turns into the fit's."""
-        weighted = design if weights is None else design * np.sqrt(weights)[:, None]
-        back = np.linalg.inv(np.linalg.qr(weighted, mode="r"))
-        return cls(design @ back, back if terms is None else terms @ back, starts, weights)
-
-    @cached_property
-    def weighted(self) -> Floats:
-        """The basis times the weights (rows, r): a row's residual times this is its score."""
-        return self.basis if self.weights is None else self.basis * self.weights[:, None]
+        scaled = design if weights is None else design * np.sqrt(weights)[:, None]
+        back = np.linalg.inv(np.linalg.qr(scaled, mode="r"))
+        basis = design @ back
+        weighted = basis if weights is None else basis * weights[:, None]
+        return cls(basis, weighted, back if terms is None else terms @ back, starts)
 
     @cached_property
     def columns(self) -> Floats:
         """U: the basis and, with weights, the weighted basis."""
-        return self.basis if self.weights is None else np.hstack([self.basis, self.weighted])
+        return self.basis if self.weighted is self.basis else np.hstack([self.basis, self.weighted])
 
     @cached_property
     def middle(self) -> Floats:
         """C: the identity or, with weights, ``[[-X'WWX, I], [I, 0]]``."""
         identity = np.eye(self.basis.shape[1])
-        if self.weights is None:
+        if self.weighted is self.basis:
             return identity
         return np.block([[-self.weighted.T @ self.weighted, identity], [identity, 0 * identity]])
 
@@ -76,11 +73,13 @@ class Working:
         """The clusters that alone inform some combinations (r, count) of the basis's coefficients."""
         found = {}
         for cluster in np.flatnonzero(self.leverage > _WHOLE):
-            rows = slice(*self.starts[cluster : cluster + 2])
-            own = self.basis[rows] * (1.0 if self.weights is None else np.sqrt(self.weights[rows, None]))
-            _, singular, axes = np.linalg.svd(own, full_matrices=False)
-            if singular[0] ** 2 > _WHOLE:
-                found[int(cluster)] = axes[singular**2 > _WHOLE].T
+            # The eigenvalues of X_j' W X_j are the cluster's shares of the information. With X_j' = Q R,
+            # they are those of the smaller matrix R W X_j Q.
+            rows = slice(self.starts[cluster], self.starts[cluster + 1])
+            span, parts = np.linalg.qr(self.basis[rows].T)
+            shares, axes = np.linalg.eigh(parts @ self.weighted[rows] @ span)
+            if shares[-1] > _WHOLE:
+                found[int(cluster)] = span @ axes[:, shares > _WHOLE]
         return found
 
     @property
@@ -118,6 +117,7 @@ class Working:
         for i, contrast in enumerate(contrasts @ self.back):
             if not np.abs(contrast).sum() > 0:
                 continue
+            # P = diag(each cluster's lever' lever) - reach C reach'
             lever = levers @ contrast
             reach = run_sums(self.columns * lever[:, None], self.starts)
             shared = np.einsum("ja,ja->j", reach @ self.middle, reach)
@@ -127,39 +127,3 @@ class Working:
             if means[i] > 1e-10:
                 df[i] = diagonal.sum() ** 2 / squares
         return means, df
-
-
-def whiten(columns: Floats, loadings: Floats, starts: Integers) -> Floats:
-    """Premultiply each group's `columns` (rows, c) by ``(I + L L')^(-1/2)``, with `loadings` L (rows, q)."""
-
-    def shrink(values: Floats) -> Floats:
-        root = np.sqrt(1 + values.clip(0))
-        return 1 / (root * (1 + root))
-
-    factor = matrix_function(group_products(loadings, loadings, starts), shrink)
-    return columns - spread_back(loadings, factor @ group_products(loadings, columns, starts), starts)
-
-
-def whiten_nested(columns: Floats, levels: list[tuple[Floats, Integers]]) -> Floats:
-    """Do the same for nested `levels`, each with its loadings and starts, outermost first."""
-    width = columns.shape[1]
-    columns = np.hstack([columns, *(loadings for loadings, _ in levels)])
-    for loadings, starts in reversed(levels):
-        rest = columns.shape[1] - loadings.shape[1]
-        columns = whiten(columns[:, :rest], columns[:, rest:], starts)
-    return columns[:, :width]
-
-
-def group_products(left: Floats, right: Floats, starts: Integers) -> Floats:
-    """Return each group's ``left.T @ right``, as (groups, a, b), with no array of rows by a by b."""
-    if _WIDE * len(starts) < left.size * right.shape[1]:
-        return np.stack([left[a:b].T @ right[a:b] for a, b in pairwise(starts)])
-    return np.stack([run_sums(right * column[:, None], starts) for column in left.T], axis=1)
-
-
-def spread_back(left: Floats, factors: np.ndarray, starts: Integers) -> Floats:
-    """Return each group's rows of `left` (rows, a) times its matrix of `factors` (groups, a, b)."""
-    if _WIDE * len(starts) < left.size * factors.shape[2]:
-        return np.vstack([left[a:b] @ own for (a, b), own in zip(pairwise(starts), factors, strict=True)])
-    codes = run_codes(starts)
-    return sum((left[:, a, None] * factors[codes, a] for a in range(left.shape[1])), np.zeros(1))

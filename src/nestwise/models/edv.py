@@ -13,10 +13,11 @@ from nestwise.design.formula import Formula, parse
 from nestwise.design.macro import Subset, by_reason, labels, refuse_repeats, select
 from nestwise.design.matrices import check_rank
 from nestwise.errors import DataError, UsageError, caution, choose, listing
-from nestwise.estimators.edv import CLUSTERED, COV_TYPES, WEIGHTINGS, EdvModel, WeightedFits
+from nestwise.estimators.edv import CLUSTERED, UNCLUSTERED, WEIGHTINGS, EdvModel, WeightedFits
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.meta_regression.estimator import NestedEdvModel
 from nestwise.estimators.parameters import INTERCEPT, coefficients, covariance
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.edv_fit import BETWEEN_UNITS, EdvFit
 from nestwise.models.edv_nested import check_groups, group_column, nested_fit
 from nestwise.models.reporting import fit_fields, no_maximum, on_boundary
@@ -126,7 +127,7 @@ def second_step(
         cluster = group_column(formula, method, cluster)
         choose("cov_type", cov_type, (None, *NestedEdvModel.cov_types))
     else:
-        choose("cov_type", cov_type, (None, *CLUSTERED) if cluster else (None, *COV_TYPES, "jackknife"))
+        choose("cov_type", cov_type, (None, *CLUSTERED) if cluster else (None, *UNCLUSTERED))
     needed = {"fgls2": nobs, "ols": ""}.get(method, se)
     if needed is None:
         what = (
@@ -159,7 +160,7 @@ def second_step(
     model = kind(
         parameters=parameters, x=x, y=y, variances=variances, sizes=counts, method=method, clusters=clusters
     )
-    if cov_type == "jackknife" and len(units) < x.shape[1] + 2:
+    if cov_type is not None and COV_TYPES[cov_type].refits and len(units) < x.shape[1] + 2:
         raise DataError(
             f"Leaving one unit out needs at least {x.shape[1] + 2} units, but there are {len(units)}."
         )

@@ -13,7 +13,8 @@ from nestwise.errors import DataError
 from nestwise.estimators.edv import EdvModel
 from nestwise.estimators.meta_regression.likelihood import heterogeneity
 from nestwise.estimators.parameters import Parameter
-from nestwise.models.results import METHOD_NAMES, Fit
+from nestwise.inference.cov_types import COV_TYPES
+from nestwise.models.results import Fit
 
 BETWEEN_UNITS = Parameter("variance", name="sigma2")
 
@@ -119,9 +120,8 @@ class EdvFit(Fit):
         return pd.Series(np.bincount(codes), pd.Index(names, name=self.cluster))
 
     def _facts(self) -> dict[str, str]:
-        errors = (METHOD_NAMES | {"robust": "robust (HC1)", "jackknife": "jackknife (one unit out)"})[
-            self.cov_type
-        ]
+        kind = COV_TYPES[self.cov_type]
+        errors = kind.unit_label or kind.label
         facts = {
             "Formula": self.formula,
             "Outcome": f"{self.outcome}, estimated in {self.nobs:,} units",

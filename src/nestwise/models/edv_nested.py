@@ -14,9 +14,9 @@ from nestwise.design.formula import Formula
 from nestwise.errors import DataError, UsageError
 from nestwise.estimators.meta_regression.estimator import NestedEdvModel
 from nestwise.estimators.parameters import positions
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.reporting import on_boundary
-from nestwise.models.results import METHOD_NAMES
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -66,7 +66,7 @@ class NestedEdvFit(EdvFit):
         facts = super()._facts()
         del facts["Variance between units (sigma2)"]
         facts["Outcome"] += f", in {len(self.groups):,} groups of {self.cluster}"
-        return facts | {"Standard errors": METHOD_NAMES[self.cov_type]}
+        return facts | {"Standard errors": COV_TYPES[self.cov_type].label}
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return super()._tables() | {"Variance components": self.varcomp}

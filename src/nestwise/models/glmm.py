@@ -171,7 +171,7 @@ def _model(
     arrays |= {"z": random.z, "starts": groups.starts, "blocks": random.blocks}
     arrays["n_quad"] = n_quad if feasible else 1
     if found := design.level_weights:
-        arrays["weights"] = (found.clusters, *[found.groups] * len(upper), found.rows)
+        arrays["weights"] = found.inside
     if family.logistic and feasible and not (upper or design.formula.offsets):
         return BernoulliModel(**arrays)
     if upper:

@@ -8,7 +8,7 @@ from nestwise.design.build import ModelFrame
 from nestwise.design.formula import parse
 from nestwise.design.random_terms import RandomPart, mixed_design
 from nestwise.design.weights import GroupWeights, WeightColumns
-from nestwise.errors import DataError, UsageError, choose
+from nestwise.errors import DataError, choose
 from nestwise.estimators.crossed.linear import CrossedLinearModel
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.linear.estimator import LinearModel
@@ -75,11 +75,10 @@ def lmm(
     """
     weighting = WeightColumns(weights, group_weights, scale_weights)
     reml = not weighting if reml is None else reml
-    cov_type = ("jackknife" if weighting else "model") if cov_type is None else cov_type
+    if cov_type is None:
+        cov_type = "jackknife" if weighting else "model"
     choose("reml", reml, (True, False))
     choose("cov_type", cov_type, LinearModel.cov_types)
-    if cov_type == "cr2" and weighting:
-        raise UsageError("cov_type='cr2' takes no sampling weights. Use the default, which is the jackknife.")
     design, random = mixed_design(parse(formula), data, weights, weighting.group_columns)
     if weighting:
         refuse_weights(design, random)

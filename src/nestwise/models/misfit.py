@@ -20,9 +20,7 @@ def error_ratios(estimate: Estimate) -> Floats:
     """Return each coefficient's cluster-robust standard error over its model-based one."""
     p = estimate.model.n_coef
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.sqrt(estimate.model.cluster_cov(estimate, "robust").diagonal() / estimate.cov.diagonal())[
-            :p
-        ]
+        return np.sqrt(estimate.sandwich.diagonal()[:p] / estimate.cov.diagonal()[:p])
 
 
 def error_gaps(estimate: Estimate, which: np.ndarray) -> tuple[Floats, Floats]:

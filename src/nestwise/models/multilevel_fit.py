@@ -11,6 +11,7 @@ from nestwise.design.macro import check_same_kind
 from nestwise.design.nesting import Level
 from nestwise.design.weights import effective_sizes
 from nestwise.estimators.parameters import positions
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.misfit import gap_note
 from nestwise.models.results import Fit
 from nestwise.numerics.arrays import Floats
@@ -89,7 +90,7 @@ class MultilevelFit(Fit):
         }
 
     def _notes(self) -> tuple[str, ...]:
-        if self.cov_type not in ("model", "widened"):
+        if not COV_TYPES[self.cov_type].trusts_model:
             return self.notes
         first = self.single_fits[0]
         return self.notes + gap_note(first.design, first.estimate)

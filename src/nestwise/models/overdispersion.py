@@ -10,12 +10,13 @@ from nestwise.estimators.crossed.generalised import LaplaceModel
 from nestwise.estimators.estimate import Estimate, NoEstimate
 from nestwise.estimators.excess import dispersion_gains
 from nestwise.estimators.families import Binomial, NegativeBinomial
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.inference.sandwich import Uncertainty
 
 _GAIN = 1.92  # of log-likelihood: chance alone gives a Poisson model more in at most 2.5% of samples
 _EXCESS = (0.05, 0.2, 0.8, 3.2)  # the shares that are tried, by which a typical variance exceeds its mean
 _SHIFT = 0.4  # standard errors: a bias that leaves a 95% interval a coverage of 93%
-_TRUSTING = ("model", "widened")  # the errors that rely on the family's variance
+_TRUSTING = [name for name, kind in COV_TYPES.items() if kind.trusts_model]  # of the family's variance
 
 
 def is_overdispersed(estimate: Estimate) -> bool:

@@ -13,8 +13,9 @@ from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.families import LINKS
 from nestwise.estimators.parameters import RESIDUAL, coefficients
 from nestwise.estimators.single_level.generalised import GeneralisedModel
-from nestwise.estimators.single_level.pooled import CLUSTERED, PooledModel, SingleLevelModel
+from nestwise.estimators.single_level.pooled import CLUSTERED, UNCLUSTERED, PooledModel, SingleLevelModel
 from nestwise.inference.boundary import NO_DISPERSION, boundary_note
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.absorbing import informative_rows, varying_columns
 from nestwise.models.family_fit import model_name
 from nestwise.models.pooled_fit import GeneralisedPooledFit, PooledFit, SingleLevelFit
@@ -82,7 +83,7 @@ def pooled(
         raise UsageError("nw.pooled has no random terms. Remove them, or use nw.lmm or nw.glmm.")
     if cluster is None and cov_type in CLUSTERED:
         raise UsageError(f"cov_type={cov_type!r} needs the column of the clusters, as in cluster='school'.")
-    choose("cov_type", cov_type, (None, "model", "robust") if cluster is None else (None, *CLUSTERED))
+    choose("cov_type", cov_type, (None, *UNCLUSTERED) if cluster is None else (None, *CLUSTERED))
     by_default = cov_type is None and not robust
     may_be_overdispersed = family == "poisson" or bool(
         parsed.counts
@@ -98,7 +99,7 @@ def pooled(
         estimate = model.fit()
     except NoEstimate as failure:
         raise _explain(failure, design, response, model) from None
-    if cov_type == "cr2" and not model.has_cr2:
+    if cov_type != "auto" and COV_TYPES[cov_type].needs == "linearised" and not model.has_cr2:
         raise DataError(
             f"CR2 needs a column for each group of {absorb!r} that spans several clusters, and "
             f"{model.spanning.sum():,} are too many. Use cov_type='jackknife' or 'stata'."

@@ -10,6 +10,7 @@ from nestwise.design.columns import name_index
 from nestwise.design.macro import labels
 from nestwise.errors import BoundaryWarning, DataError, FitError, caution, listing
 from nestwise.estimators.estimate import Estimate, NoEstimate
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.inference.sandwich import FEW_CLUSTERS, FixedDf, Uncertainty
 
 
@@ -47,12 +48,8 @@ def fit_fields(
         ) from None
     if found.single_cluster_terms:
         notes += caution(_single_cluster_note(estimate, found, design, clusters))
-    asymptotic = found.method in ("robust", "stata") or (found.method == "model" and found.df == FixedDf())
-    if asymptotic and design.levels and 0 < model.n_clusters < FEW_CLUSTERS:
-        note = (
-            f"With {model.n_clusters} clusters these intervals run too narrow; cov_type='jackknife' does not."
-        )
-        notes += caution(note) if found.method == "robust" else (note,)
+    if design.levels:
+        notes += _few_clusters_note(found, model.n_clusters)
     if found.method == "widened" and model.n_clusters:
         notes += (
             "The model has no settled fit without some group, so there is no jackknife. The errors are the "
@@ -70,12 +67,22 @@ def fit_fields(
     }
 
 
+def _few_clusters_note(found: Uncertainty, clusters: int) -> tuple[str, ...]:
+    """Say so if these errors need more clusters than there are."""
+    kind = COV_TYPES[found.method]
+    z_tests_on_the_model = kind.trusts_model and found.df == FixedDf()
+    if not 0 < clusters < FEW_CLUSTERS or (kind.with_few_clusters == "holds" and not z_tests_on_the_model):
+        return ()
+    note = f"With {clusters} clusters these intervals run too narrow; cov_type='jackknife' does not."
+    return caution(note) if kind.with_few_clusters == "warning" else (note,)
+
+
 def _weight_notes(design: ModelFrame, cov_type: str) -> tuple[str, ...]:
     """Say which sampling weights were used, if any, and warn of errors that ignore them."""
     if design.level_weights is None:
         return ()
     notes = (design.level_weights.note(),)
-    if cov_type != "model":
+    if cov_type == "auto" or not COV_TYPES[cov_type].trusts_model:
         return notes
     return notes + caution(
         "Model-based standard errors do not allow for sampling weights: use 'jackknife' or 'robust'."
@@ -107,5 +114,5 @@ def _named(design: ModelFrame, clusters: tuple[str, pd.Index] | None, which: Seq
     if clusters is None and not design.levels:
         return f"the row {listing(labels(design.index[design.rows[list(which)]]), 3)}"
     name, index = clusters or (design.levels[0].name, design.levels[0].labels)
-    shown, several = listing(labels(index[list(which)]), 3), "s" * (len(which) > 1)
-    return f"the group{several} {shown} of {name!r}" if name else f"the unit{several} {shown}"
+    shown, plural = listing(labels(index[list(which)]), 3), "s" if len(which) > 1 else ""
+    return f"the group{plural} {shown} of {name!r}" if name else f"the unit{plural} {shown}"

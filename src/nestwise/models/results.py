@@ -14,21 +14,11 @@ from nestwise.estimators.estimate import KINDS, Refits
 from nestwise.estimators.parameters import Role, positions, product_label
 from nestwise.inference.boundary import standard_errors
 from nestwise.inference.coefficients import inference
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.after_fit import AfterFit
 from nestwise.models.summary import Summary
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
-
-METHOD_NAMES = {
-    "model": "model-based",
-    "widened": "model-based, widened for few groups",
-    "robust": "robust (sandwich)",
-    "hc2": "robust (HC2)",
-    "hc3": "robust (HC3)",
-    "jackknife": "jackknife (one cluster out)",
-    "cr2": "CR2, with Satterthwaite's degrees of freedom",
-    "stata": "Stata's cluster-robust formula",
-}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -256,7 +246,7 @@ class Fit(AfterFit):
         return self.notes
 
     def _facts(self) -> dict[str, str]:
-        errors = METHOD_NAMES.get(self.cov_type, self.cov_type)
+        errors = COV_TYPES[self.cov_type].label
         facts = {"Formula": self.formula, "Observations": f"{self.nobs:,}", "Standard errors": errors}
         if not np.isnan(self.llf):
             facts[KINDS[self.estimate.kind]] = f"{self.llf:,.3f}"

@@ -6,6 +6,7 @@ from nestwise.design.build import ModelFrame
 from nestwise.design.crossing import crossed_pairs, refuse_reused_labels
 from nestwise.design.random_terms import RandomPart
 from nestwise.errors import UsageError, listing
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.numerics.arrays import Floats
 
 
@@ -20,27 +21,35 @@ def crossings(random: RandomPart) -> str:
 
 
 def refuse_weights(design: ModelFrame, random: RandomPart) -> None:
-    """Refuse sampling weights unless the nested kernels apply."""
-    if not has_fast_path(design):
-        crossed = crossings(random)
-        found = f"these are crossed: {crossed}" if crossed else f"this model has {len(design.levels) + 1}"
+    """Refuse sampling weights if any groupings are crossed."""
+    if any(level.scattered is not None for level in design.levels):
         raise UsageError(
-            f"Sampling weights need two or three nested levels, but {found}. "
-            "Leave the weights out, and add what they depend on as predictors."
+            f"Sampling weights need nested levels, but these are crossed: {crossings(random)}. A group's "
+            "weight multiplies that group's own term of the log-likelihood, and crossed groups have no such "
+            "terms, because each shares its rows with many others. Leave the weights out, and add what they "
+            "depend on as predictors."
         )
 
 
 def general_arrays(design: ModelFrame, random: RandomPart, outcome: Floats, cov_type: str) -> dict[str, Any]:
-    """Return the random part as a `CrossedModel` takes it, unless the labels or `cov_type` do not suit it.
+    """Return the random part and the weights for a `CrossedModel`, if the labels and `cov_type` suit it.
 
     `outcome` (rows,) need only be roughly on the scale of the linear predictor.
     """
     top, *others = random.groupings
-    if cov_type not in ("model", "auto") and (across := [g.name for g in others if not g.within(top)]):
+    needs_clusters = cov_type != "auto" and COV_TYPES[cov_type].cluster_robust
+    if needs_clusters and (across := [g.name for g in others if not g.within(top)]):
         raise UsageError(
             f"cov_type={cov_type!r} needs independent clusters, but {top.name!r} is crossed with "
             f"{listing(across)}, and no grouping holds all the others. Leave cov_type out."
         )
     refuse_reused_labels(design, random, outcome)
     codes = tuple(grouping.codes for grouping in random.groupings)
-    return {"z": random.z, "codes": codes, "levels": random.levels, "blocks": random.blocks}
+    weights = None if design.level_weights is None else design.level_weights.inside
+    return {
+        "z": random.z,
+        "codes": codes,
+        "levels": random.levels,
+        "blocks": random.blocks,
+        "weights": weights,
+    }

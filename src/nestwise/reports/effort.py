@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nestwise.errors import UsageError
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.results import Fit
 from nestwise.planning.check.cost import fit_cost
 from nestwise.planning.check.entry import check
@@ -28,7 +29,7 @@ def report_check(fit: Fit, reps: int, seed: int, most: int, population: str | No
         raise UsageError(f"reps is a number of samples, or 0 to size the check to the model; got {reps}.")
     fit, notes = single(fit), []
     if not reps:
-        if fit.cov_type == "jackknife" and sandwich_stands_in(fit):
+        if COV_TYPES[fit.cov_type].refits and sandwich_stands_in(fit):
             fit, notes = (
                 replace(fit, cov_type="robust", options=fit.options | {"cov_type": "robust"}),
                 [_SANDWICH],
@@ -49,7 +50,7 @@ def sandwich_stands_in(fit: Fit) -> bool:
 
 def affordable(fit: Fit, most: int) -> int:
     """Return the round number of samples, up to `most`, that keeps a fit and its rivals within `BUDGET`."""
-    own = fit_cost(fit.design, fit.estimate, fit.cov_type == "jackknife")
+    own = fit_cost(fit.design, fit.estimate, COV_TYPES[fit.cov_type].refits)
     twins = 4 if not fit.design.levels else 2 if "n_quad" in fit.options or hasattr(fit, "split") else 1
     flat = fit.nobs * (3e-4 + 5e-6 * len(fit.params) ** 2)  # the draw, and the pooled rivals
     samples = min(most, BUDGET / (twins * own + flat))

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from nestwise.design.formula import expression
 from nestwise.design.products import term_factors
 from nestwise.estimators.sampled.estimator import SampledModel
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.family_fit import model_name
@@ -171,10 +172,8 @@ def _two_steps(first: FirstStep, fit: EdvFit) -> list[str]:
 def _errors(fit: Fit) -> str:
     own, top = single(fit), fit.design.levels[0].name if fit.design.levels else ""
     unit = f"one group of {Names(fit.design).level(top)}" if top else "one group"
-    if own.cov_type == "jackknife":
-        return f"Standard errors come from a jackknife that leaves out {unit} at a time, with t tests."
-    if own.cov_type == "cr2":
-        return "Standard errors are cluster-robust, with the CR2 correction (Bell & McCaffrey, 2002)."
+    if sentence := COV_TYPES[own.cov_type].sentence:
+        return sentence.format(unit=unit)
     if own.cov_type == "model" and own.design.formula.random and own.df.max() < float("inf"):
         return "Standard errors are model-based, with approximate degrees of freedom (Satterthwaite, 1946)."
     return f"Standard errors are {own.summary().facts['Standard errors']}."

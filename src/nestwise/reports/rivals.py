@@ -15,6 +15,7 @@ from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.contextual.estimator import COVARIATES
 from nestwise.estimators.edv import METHODS
 from nestwise.estimators.families import LINKS
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual import contextual
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
@@ -151,7 +152,7 @@ def multilevel_rivals(
         )
     model = partial(mixed_model, inputs.formula, family, link or None)
     fit, notes = inputs.fit(model(cov_type, **weighting)), []
-    if inputs.built and not cov_type and fit.cov_type in ("model", "widened") and _slopes_may_vary(fit):
+    if inputs.built and not cov_type and COV_TYPES[fit.cov_type].trusts_model and _slopes_may_vary(fit):
         kind = "robust" if sandwich_stands_in(fit) else "jackknife"
         found, failed = attempt({kind: partial(inputs.fit, model(kind, **weighting))})
         fit = found.get(kind, fit)

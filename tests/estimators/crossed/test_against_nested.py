@@ -59,6 +59,34 @@ def test_linear_models(both, random, options):
         assert_allclose(general.random_effects_se[name], errors, atol=1e-5)
 
 
+WEIGHTED = DATA.assign(w=(1 + DATA["school"] % 3) * (1 + DATA["room"] % 4) * (1 + DATA.index % 5))
+
+
+@pytest.mark.parametrize(
+    ("random", "options"),
+    [
+        ("(1 + x | school)", {}),
+        ("(1 + x | school) + (1 | room)", {}),
+        ("(1 | school/room)", {"cov_type": "cr2"}),
+        ("(1 | school/room)", {"cov_type": "robust", "scale_weights": False}),
+        ("(1 | school/room)", {"cov_type": "robust", "reml": True}),
+    ],
+)
+def test_weighted_linear_models(both, random, options):
+    fast, general = both(nw.lmm, f"y ~ x + w2 + {random}", WEIGHTED, weights="w", **options)
+    assert_same(fast, general, 5e-4)
+    for name, errors in fast.random_effects_se.items():
+        assert_allclose(general.random_effects_se[name], errors, atol=1e-5)
+
+
+@pytest.mark.parametrize("random", ["(1 + x | school)", "(1 | school/room)"])
+def test_the_weighted_laplace_approximation(both, random):
+    fast, general = both(
+        nw.glmm, f"I(y > 1) ~ x + {random}", WEIGHTED, n_quad=1, cov_type="robust", weights="w"
+    )
+    assert_same(fast, general, 2e-3)
+
+
 def test_a_variance_of_zero(both, case):
     fast, general = both(nw.lmm, "y ~ z + (1 | g)", case("zero_variance"))
     assert general.singular and general.varcomp["estimate"].iloc[0] == 0

@@ -93,7 +93,7 @@ def test_errors_that_need_clusters_are_refused_without_any(cov_type):
 
 
 def test_weights_are_refused_for_crossed_groups():
-    with pytest.raises(nw.DataError, match="weights need two or three nested.*item with person"):
+    with pytest.raises(nw.DataError, match="weights need nested levels.*item with person.*no such terms"):
         nw.lmm(CROSSED, grid().assign(w=2.0), weights="w")
 
 

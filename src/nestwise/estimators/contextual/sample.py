@@ -11,7 +11,8 @@ import numpy as np
 from nestwise.estimators.contextual.patterns import Patterns, by_pattern, only_columns
 from nestwise.estimators.contextual.random_intercepts import cluster_means, optimise, overall_weights
 from nestwise.estimators.contextual.statistics import Statistics, describe, group_moments
-from nestwise.inference.working import Working, whiten
+from nestwise.inference.whitening import whiten
+from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.runs import run_codes, run_sums

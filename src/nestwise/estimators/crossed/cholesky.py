@@ -66,7 +66,9 @@ class Precision:
                 links = sum_by(below.parent_link, links, len(stage.group))
             q = stage.width
             whitener, log_determinants = inverse_cholesky(front[:q, :q] + np.eye(q)[..., None])
-            self.logdet += log_determinants.sum() if stage.powers is None else log_determinants @ stage.powers
+            if stage.powers is not None:
+                log_determinants = log_determinants * stage.powers
+            self.logdet += log_determinants.sum()
             if not np.isfinite(self.logdet):
                 raise np.linalg.LinAlgError("A group's precision is not positive definite.")
             above = np.einsum("ijg,jag->iag", whitener, front[:q, q:])

@@ -14,9 +14,9 @@ from nestwise.estimators.crossed.layout import Layout
 from nestwise.estimators.crossed.model import CrossedModel
 from nestwise.estimators.estimate import Estimate, NoEstimate
 from nestwise.estimators.linear.scales import Satterthwaite
-from nestwise.inference.cr2 import BiasReduced, Levels, mixed_levers
-from nestwise.inference.sandwich import COV_TYPES, Uncertainty
-from nestwise.inference.working import Working, whiten_nested
+from nestwise.inference.cov_types import offered_with
+from nestwise.inference.linearised import Linearised, MixedLinearised
+from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 
@@ -42,7 +42,7 @@ class CrossedLinearModel(CrossedModel):
 
     reml: bool = False
     concentrates: ClassVar[bool] = True
-    cov_types: ClassVar[tuple[str, ...]] = (*COV_TYPES, "cr2")
+    cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits", "linearised")
 
     @property
     def n_params(self) -> int:
@@ -140,33 +140,24 @@ class CrossedLinearModel(CrossedModel):
             point.precision, self._surface.table[:-1] / np.sqrt(point.variance), self._to_beta
         )
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        if cov_type != "cr2":
-            return super().uncertainty(estimate, cov_type)
-        point, table, others = (
-            self._point(estimate),
-            self._surface.table,
-            self.cluster_cov(estimate, "robust"),
-        )
-        columns = np.vstack([table[:-1], table[-1] - point.beta @ table[:-1]]) / np.sqrt(point.variance)
+    def linearised(self, estimate: Estimate) -> Linearised:
+        point = self._point(estimate)
+        spread = np.sqrt(point.variance) * self._unit  # the residual standard deviation
+        residuals = (self.y - self.x @ estimate.coef) / spread
         if len(self._layout.dense):  # clubSandwich has no crossed model: adjust the whitened residuals
-            residuals = self._whiten(point.precision, columns[-1:])[0][:, 0]
-            return BiasReduced.of(estimate.working).uncertainty(residuals, others)
-        order, levels = self._nested_loadings(point)
-        x, whitened = columns[:-1].T[order], whiten_nested(columns.T[order], levels)
-        working = Working.of(whitened[:, :-1], levels[0][1], terms=self._to_beta)
-        levers = mixed_levers(working, x @ np.linalg.solve(self._to_beta, working.back), levels)
-        return BiasReduced(working, levers).uncertainty(whitened[:, -1], others)
-
-    def _nested_loadings(self, point: GaussianPoint) -> tuple[Integers, Levels]:
-        """Return the order that sorts the rows by nested groupings, and each one's loadings and starts."""
-        outermost_first = np.argsort(self._layout.counts)
+            whitened = self._whiten(point.precision, residuals[None])[0][:, 0]
+            return Linearised(estimate.working, whitened, others_by_sandwich=True)
+        outermost_first = np.argsort(self._layout.counts, kind="stable")
         order = np.lexsort([self.codes[level] for level in outermost_first[::-1]])
-        u, levels = point.precision.u.T[order], []
+        loadings, levels, weights = (point.root @ self._standard_z[0]).T[order], [], []
         for level in outermost_first:
-            starts = np.flatnonzero(np.diff(self.codes[level][order], prepend=-1, append=-1))
-            levels.append((u[:, self.levels == level], starts))
-        return order, levels
+            codes = self.codes[level][order]
+            starts = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
+            levels.append((loadings[:, self.levels == level], starts))
+            if self.weights is not None:
+                weights.append(self.weights[level][codes[starts[:-1]]])
+        inside = None if self.weights is None else [*weights, self.weights[-1][order]]
+        return MixedLinearised.of(self.x[order] / spread, residuals[order], levels, inside)
 
     @cached_property
     def _standard(self) -> tuple[Floats, Floats]:

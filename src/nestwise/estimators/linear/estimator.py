@@ -22,14 +22,18 @@ from nestwise.estimators.linear.scales import Satterthwaite, Scale, infer
 from nestwise.estimators.linear.scores import cluster_scores
 from nestwise.estimators.linear.search import maximise
 from nestwise.estimators.nested import NestedModel
-from nestwise.inference.cr2 import BiasReduced, Levels, mixed_levers
-from nestwise.inference.sandwich import COV_TYPES, Uncertainty, sandwich
-from nestwise.inference.working import Working, whiten_nested
+from nestwise.inference.cov_types import offered_with
+from nestwise.inference.linearised import Linearised, MixedLinearised
+from nestwise.inference.sandwich import sandwich
+from nestwise.inference.whitening import whiten_nested
+from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.roots import square_jacobian, unpack
 from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import square_root
+
+_IN_KERNEL = ("model", "robust")  # the errors that `fit_block` prepares
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,7 +60,7 @@ class LinearModel(NestedModel):
     cluster_weights: Floats | None = None
     counts: Floats | None = None
     restarts: bool = True
-    cov_types: ClassVar[tuple[str, ...]] = (*COV_TYPES, "cr2")
+    cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits", "linearised")
     concentrates: ClassVar[bool] = True
 
     @property
@@ -65,8 +69,9 @@ class LinearModel(NestedModel):
 
     @property
     def kind(self) -> str:
-        weighted = any(part is not None for part in (self.weights, self.group_weights, self.cluster_weights))
-        return "pseudo" if weighted else "REML" if self.reml else "ML"
+        if self._inside is not None:
+            return "pseudo"
+        return "REML" if self.reml else "ML"
 
     def fit(self) -> Estimate:
         _, groups, triangle = self._reduced
@@ -104,20 +109,24 @@ class LinearModel(NestedModel):
         return linear + rng.normal(0, np.sqrt(values[-1]), linear.shape)
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
-        if cov_type not in ("model", "robust"):
+        if cov_type not in _IN_KERNEL:
             return super().refit(outcomes, cov_type)
-        options = (
-            "reml",
-            "weights",
-            "group_weights",
-            "cluster_weights",
-            "counts",
-            "outer",
-            "clusters",
-            "restarts",
+        return fit_many(
+            self.x,
+            self.z,
+            outcomes,
+            self.starts,
+            self.blocks,
+            reml=self.reml,
+            cov_type=cov_type,
+            weights=self.weights,
+            group_weights=self.group_weights,
+            cluster_weights=self.cluster_weights,
+            counts=self.counts,
+            outer=self.outer,
+            clusters=self.clusters,
+            restarts=self.restarts,
         )
-        chosen = {name: getattr(self, name) for name in options}
-        return fit_many(self.x, self.z, outcomes, self.starts, self.blocks, cov_type=cov_type, **chosen)
 
     def effects(self, estimate: Estimate) -> tuple[Floats, ...]:
         return predict_effects(*self._reduced[:2], self._state(estimate), self._scale.effects)[0]
@@ -129,23 +138,39 @@ class LinearModel(NestedModel):
         return cluster_scores(*self._reduced[:2], self._structure, self._state(estimate)).T
 
     def working(self, estimate: Estimate) -> Working:
-        root, levels = self._whitening(estimate)
-        weights = (
-            None if self.cluster_weights is None else self.cluster_weights[run_codes(self.cluster_starts)]
+        """The weights inside a cluster count as precisions, as they would for copies."""
+        precision = (np.ones(len(self.y)) if self.weights is None else self.weights) / self._variance(
+            estimate
         )
-        return Working.of(whiten_nested(self.x * root[:, None], levels), self.cluster_starts, weights)
+        levels = self.loadings(estimate.values, precision)
+        if self.outer and self.group_weights is not None:  # it divides all of a group's own covariance
+            precision = precision * self.group_weights[run_codes(self.starts)]
+            levels[0] = self.loadings(estimate.values, precision)[0]
+        design, weights = whiten_nested(self.x * np.sqrt(precision)[:, None], levels), self.cluster_weights
+        if weights is not None:
+            weights = weights[run_codes(self.cluster_starts)]
+        return Working.of(design, self.cluster_starts, weights)
+
+    def linearised(self, estimate: Estimate) -> Linearised:
+        variance, residuals = self._variance(estimate), self.y - self.x @ estimate.coef
+        levels = self.loadings(estimate.values, np.full(len(self.y), 1 / variance))
+        return MixedLinearised.of(
+            self.x / np.sqrt(variance), residuals / np.sqrt(variance), levels, self._inside
+        )
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         standard = refit_without(*self._reduced[:2], self._structure, self._state(estimate), clusters)
         return self._scale.values(standard)
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        if cov_type != "cr2":
-            return super().uncertainty(estimate, cov_type)
-        (root, levels), working = self._whitening(estimate), estimate.working
-        residuals = whiten_nested((root * (self.y - self.x @ estimate.coef))[:, None], levels)[:, 0]
-        levers = mixed_levers(working, self.x * root[:, None] @ working.back, levels)
-        return BiasReduced(working, levers).uncertainty(residuals, self.uncertainty(estimate, "robust").cov)
+    @cached_property
+    def _inside(self) -> tuple[Floats, ...] | None:
+        """The weights of each level and then of the rows, with ones for those that have none; or None."""
+        if self.weights is None and self.group_weights is None and self.cluster_weights is None:
+            return None
+        rows = np.ones(len(self.y)) if self.weights is None else self.weights
+        groups = np.ones(len(self.starts) - 1) if self.group_weights is None else self.group_weights
+        clusters = np.ones(self.n_clusters) if self.cluster_weights is None else self.cluster_weights
+        return (clusters, groups, rows) if self.outer else (clusters * groups, rows)
 
     @cached_property
     def _structure(self) -> Structure:
@@ -154,7 +179,11 @@ class LinearModel(NestedModel):
     @cached_property
     def _reduced(self) -> tuple[Rows, Groups, Floats]:
         """The standardised rows, their statistics, and the triangle that takes them back to the data."""
-        arrays = (
+        rows, triangle = standard_rows(
+            self.x,
+            self.z,
+            self.y,
+            self._structure,
             self.starts,
             self.weights,
             self.counts,
@@ -162,7 +191,6 @@ class LinearModel(NestedModel):
             self.group_weights,
             self.cluster_weights,
         )
-        rows, triangle = standard_rows(self.x, self.z, self.y, self._structure, *arrays)
         return rows, compress(rows, self._structure), triangle
 
     @cached_property
@@ -174,15 +202,9 @@ class LinearModel(NestedModel):
         evaluate(self._reduced[1], self._structure, state, estimate.point)
         return state
 
-    def _whitening(self, estimate: Estimate) -> tuple[Floats, Levels]:
-        """Return each row's root precision and the levels' loadings. The precision stays finite."""
-        variance = max(estimate.values[-1], 1e-10 * self._reduced[2][-1, -1] ** 2)
-        precision = (np.ones(len(self.y)) if self.weights is None else self.weights) / variance
-        levels = self.loadings(estimate.values, precision)
-        if self.outer and self.group_weights is not None:  # it divides all of a group's own covariance
-            precision = precision * self.group_weights[run_codes(self.starts)]
-            levels[0] = self.loadings(estimate.values, precision)[0]
-        return np.sqrt(precision), levels
+    def _variance(self, estimate: Estimate) -> float:
+        """Return the residual variance, kept above zero so that the rows' precision is finite."""
+        return max(estimate.values[-1], 1e-10 * self._reduced[2][-1, -1] ** 2)
 
 
 def fit_many(
@@ -230,7 +252,7 @@ def fit_many(
     check_shapes(x, z, y, shape)
     above = unit_weights(clusters, group_weights, cluster_weights)
     out = Refits.empty(size, p, p + len(shape.pairs))
-    if cov_type not in ("model", "robust"):
+    if cov_type not in _IN_KERNEL:
         for r in range(size):
             edges, sizes = starts[r % len(starts)], counts[r % len(counts)]
             own_x, own_z, own_y, root = (part[r % len(part)][: edges[-1]] for part in (x, z, y, roots))
@@ -245,7 +267,7 @@ def fit_many(
                 outer=outer,
                 clusters=np.unique(firsts),
                 reml=reml,
-                weights=root**2,
+                weights=None if weights is None else root**2,
                 group_weights=above[0][filled] if len(above[0]) else None,
                 cluster_weights=above[1][np.diff(firsts) > 0] if len(above[1]) else None,
                 counts=sizes[filled],

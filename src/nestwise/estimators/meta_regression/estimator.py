@@ -8,11 +8,12 @@ import numpy as np
 from scipy import linalg
 
 from nestwise.estimators.edv import EdvModel
-from nestwise.estimators.estimate import Estimate, Model, NoEstimate, Refits
+from nestwise.estimators.estimate import Estimate, NoEstimate, Refits
 from nestwise.estimators.meta_regression.likelihood import Evaluated, Restricted
-from nestwise.inference.cr2 import BiasReduced
-from nestwise.inference.sandwich import Uncertainty
-from nestwise.inference.working import Working, whiten
+from nestwise.inference.cov_types import offered_with
+from nestwise.inference.linearised import Linearised
+from nestwise.inference.whitening import whiten
+from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.runs import run_sums
@@ -41,7 +42,7 @@ class NestedEdvModel(EdvModel):
     variances: Floats
     clusters: Integers
     method: str = "reml"
-    cov_types: ClassVar[tuple[str, ...]] = ("cr2", "model", "jackknife")
+    cov_types: ClassVar[tuple[str, ...]] = offered_with("refits", "linearised")
 
     @property
     def n_params(self) -> int:
@@ -62,7 +63,8 @@ class NestedEdvModel(EdvModel):
         out = Refits.empty(len(outcomes), self.n_coef, self.n_params)
         for at, variances in enumerate(self._restricted(outcomes).maximum()):
             try:
-                estimate = (model := self.with_outcome(outcomes[at]))._at(variances)
+                model = self.with_outcome(outcomes[at])
+                estimate = model._at(variances)
                 found = model.uncertainty(estimate, cov_type)
             except NoEstimate as failure:
                 out.status[at] = failure.status
@@ -103,16 +105,15 @@ class NestedEdvModel(EdvModel):
                     continue
         return found
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        if cov_type not in ("auto", "cr2"):
-            return Model.uncertainty(self, estimate, cov_type)
-        residuals = self._whitened((self.y - self.x @ estimate.coef)[:, None], estimate)[:, 0]
-        return BiasReduced.of(estimate.working).uncertainty(residuals, estimate.cov)
+    def linearised(self, estimate: Estimate) -> Linearised:
+        residuals = self._whitened((self.y - self.x @ estimate.coef)[:, None], estimate)
+        return Linearised(estimate.working, residuals[:, 0])
 
     def _at(self, variances: Floats) -> Estimate:
         """Return the estimate whose `variances` maximise the likelihood."""
         if np.isnan(variances).any():
             raise NoEstimate(status.NOT_CONVERGED)
+        # The information of the variances that are not zero comes from differences of their scores.
         free, steps = np.flatnonzero(variances), np.diag(1e-6 * (variances + self.variances.min()))
         points = variances + np.vstack([np.zeros(2), steps[free]])
         found = self._restricted(self.y).evaluate(points, np.zeros(len(points), int))

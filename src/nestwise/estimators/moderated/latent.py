@@ -13,7 +13,8 @@ from nestwise.estimators.estimate import Estimate, Model, NoEstimate
 from nestwise.estimators.moderated.likelihood import SlopesBlocks, SlopesLikelihood
 from nestwise.estimators.moderated.manifest import ManifestSlopesModel
 from nestwise.estimators.surface import Surface, SurfaceModel, as_point, inner_root
-from nestwise.inference.working import Working, whiten_nested
+from nestwise.inference.whitening import whiten_nested
+from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.pointwise import gram

@@ -10,7 +10,7 @@ from nestwise.estimators.estimate import Estimate, Model, NoEstimate, Refits
 from nestwise.estimators.families import NO_OWN, Family
 from nestwise.estimators.single_level import absorbed
 from nestwise.estimators.single_level.glm import Basis, Glm
-from nestwise.estimators.single_level.pooled import SingleLevelModel, fit_many
+from nestwise.estimators.single_level.pooled import IN_KERNEL, SingleLevelModel, fit_many
 from nestwise.estimators.single_level.regression import regress_many
 from nestwise.inference.sandwich import Uncertainty, stata_factor
 from nestwise.inference.working import Working
@@ -79,7 +79,7 @@ class GeneralisedModel(SingleLevelModel):
         return self.family.draw(eta, self.family.own_of(values, self.n_coef), rng)
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
-        if not (self._tuned and cov_type in ("model", "robust", "stata")):
+        if not (self._tuned and cov_type in IN_KERNEL):
             return Model.refit(self, outcomes, cov_type)
         arrays = self.x[None], outcomes, self._starts[None]
         return fit_many(*arrays, "binomial", cov_type=cov_type, weights=self.weights)
@@ -100,18 +100,16 @@ class GeneralisedModel(SingleLevelModel):
         terms = estimate.jacobian[: self.n_coef, :r]
         return Working.of(design.reshape(-1, r), each * self._starts, weights, terms)
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        """Without clusters ``"auto"`` is HC2 (CR2 for single rows), or with many rows ``"robust"``."""
-        if cov_type == "auto" and self.starts is None:
-            cov_type = "hc2" if len(self.y) <= _MANY_ROWS else "robust"
-        if cov_type == "hc2":
-            return replace(super().uncertainty(estimate, "cr2"), method=cov_type)
-        return super().uncertainty(estimate, cov_type)
+    def default_uncertainty(self, estimate: Estimate) -> Uncertainty:
+        """Without clusters take HC2 (CR2 for single rows), or with many rows ``"robust"``."""
+        if self.starts is not None:
+            return super().default_uncertainty(estimate)
+        return self.uncertainty(estimate, "hc2" if len(self.y) <= _MANY_ROWS else "robust")
 
     def _residuals(self, estimate: Estimate) -> Floats:
         return self._glm_of(estimate).whitened(*self._at(estimate))[1].ravel()
 
-    def _as_stata(self, cov_type: str) -> tuple[float, float]:
+    def stata_correction(self, clustered: bool) -> tuple[float, float]:
         return stata_factor(len(self.y), self.n_clusters, 1), np.inf
 
     def _only(self, kept: np.ndarray) -> Self:

@@ -83,28 +83,21 @@ def clustered(
     order, (n, m, r) = np.argsort(clusters, kind="stable"), design.shape
     starts = m * np.append(np.unique(clusters[order], return_index=True)[1], n)
     weights = None if weights is None else np.repeat(weights[order], m)
-    working, residuals = (
-        Working.of(design[order].reshape(-1, r), starts, weights, terms),
-        residuals[order].ravel(),
-    )
+    working = Working.of(design[order].reshape(-1, r), starts, weights, terms)
+    residuals, hidden = residuals[order].ravel(), working.single_cluster_terms
     if cov_type == "cr2":
         adjusted = BiasReduced.of(working)
-        return Uncertainty(cov_type, adjusted.cov(residuals), adjusted, working.single_cluster_terms)
+        return Uncertainty(cov_type, adjusted.cov(residuals), adjusted, hidden)
     scores, count = run_sums(working.weighted * residuals[:, None], starts), len(starts) - 1
     cov = stata_factor(n, max(count, 2), spent) * sandwich(working.back, scores.T @ scores)
-    return Uncertainty(
-        cov_type,
-        blank(cov, list(working.single_cluster_terms)),
-        FixedDf(count - 1),
-        working.single_cluster_terms,
-    )
+    return Uncertainty(cov_type, blank(cov, list(hidden)), FixedDf(count - 1), hidden)
 
 
 def single_cluster_remark(found: Uncertainty, identified: np.ndarray) -> tuple[str, ...]:
     """Say so if a coefficient has no standard error."""
-    return ("no standard error for what rests on one cluster alone",) * identified[
-        list(found.single_cluster_terms)
-    ].any().item()
+    if identified[list(found.single_cluster_terms)].any():
+        return ("no standard error for what rests on one cluster alone",)
+    return ()
 
 
 def fit_linear(
@@ -128,18 +121,23 @@ def fit_linear(
     remarks: tuple[str, ...] = ()
     terms = np.where(identified[:, None], transform, np.nan)
     if clusters is not None:  # the first block is on the basis, for the F test
-        arrays = (
+        found = clustered(
             (basis / root[:, None])[:, None],
             (residuals / root)[:, None],
             None if weights is None else root**2,
+            clusters,
+            np.vstack([np.eye(rank), transform]),
+            cov_type,
+            rank,
         )
-        found = clustered(*arrays, clusters, np.vstack([np.eye(rank), transform]), cov_type, rank)
         cov, by_term = found.cov[:rank, :rank], blank(found.cov[rank:, rank:], ~identified)
         df = found.df(np.eye(len(found.cov))[rank:])
         remarks = single_cluster_remark(found, np.append(np.zeros(rank, bool), identified))
     else:
-        scores = basis * residuals[:, None] if cov_type == "robust" else None
-        cov = np.eye(rank) * rss / (n - rank) if scores is None else row_sandwich(np.eye(rank), scores, rank)
+        if cov_type == "robust":
+            cov = row_sandwich(np.eye(rank), basis * residuals[:, None], rank)
+        else:
+            cov = np.eye(rank) * rss / (n - rank)
         by_term = terms @ cov @ terms.T
     if rss <= 1e-26 * (y @ y):
         cov, by_term = cov * np.nan, by_term * np.nan
@@ -155,7 +153,7 @@ def _statistics(
     n, rank = len(y), len(theta)
     centred = bool(constant @ constant > n * (1 - 1e-9))  # the constant is among the columns, or they span it
     deviations = y - root * (root @ y) / n if centred else y
-    tss, df_m = np.float64(deviations @ deviations), rank - centred
+    tss, df_m = np.float64(deviations @ deviations), rank - 1 if centred else rank
     slopes = np.linalg.qr(constant[:, None], mode="complete").Q[:, 1:] if centred else np.eye(rank)
     wald = np.nan
     if df_m and np.isfinite(cov).all():
@@ -165,7 +163,7 @@ def _statistics(
     with np.errstate(divide="ignore", invalid="ignore"):
         unexplained = rss / tss if tss > 1e-26 * (y @ y) else np.nan
         ll = -n / 2 * (np.log(2 * np.pi * rss / n) + 1)
-    adjusted = 1 - unexplained * (n - centred) / (n - rank)
+    adjusted = 1 - unexplained * (n - 1 if centred else n) / (n - rank)
     values = 1 - unexplained, adjusted, np.sqrt(rss / (n - rank)), rss, tss - rss, wald, ll, df_m, n - rank, n
     return dict(zip(LINEAR_STATS, map(float, values), strict=True))
 

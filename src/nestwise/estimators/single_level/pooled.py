@@ -11,15 +11,21 @@ from nestwise.errors import choose
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate, Refits
 from nestwise.estimators.single_level import absorbed
 from nestwise.estimators.single_level.regression import regress_many
+from nestwise.inference.cov_types import COV_TYPES, offered_with
 from nestwise.inference.cr2 import BiasReduced
-from nestwise.inference.sandwich import FixedDf, Uncertainty, blank, sandwich, stata_factor
+from nestwise.inference.linearised import Linearised
+from nestwise.inference.sandwich import FixedDf, Uncertainty, sandwich, stata_factor
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.runs import run_codes, run_sums
 
 FAMILIES = ("gaussian", "binomial")
-CLUSTERED = ("cr2", "jackknife", "stata")
+_OFFERED = offered_with("scores", "refits", "linearised", "correction")
+# In a single-level model "robust" takes each row as a cluster.
+CLUSTERED = tuple(name for name in _OFFERED if COV_TYPES[name].cluster_robust and name != "robust")
+UNCLUSTERED = tuple(name for name in _OFFERED if name not in CLUSTERED)
+IN_KERNEL = ("model", "robust", "stata")  # the errors that `fit_many` has
 
 
 class _Fitted(NamedTuple):
@@ -50,7 +56,7 @@ class SingleLevelModel(Model):
     starts: Integers | None = None
     units: Integers | None = None
     constant: int | None = None
-    cov_types: ClassVar[tuple[str, ...]] = ("model", "robust", *CLUSTERED)
+    cov_types: ClassVar[tuple[str, ...]] = _OFFERED
 
     @property
     def n_coef(self) -> int:
@@ -67,11 +73,19 @@ class SingleLevelModel(Model):
     @property
     def spent(self) -> int:
         """The number of coefficients, absorbed ones included."""
-        return self.n_coef + (0 if self.units is None else int(self.units.max()) + (self.constant is None))
+        if self.units is None:
+            return self.n_coef
+        groups = int(self.units.max()) + 1
+        return len(self._slopes) + groups
 
     def single_cluster_terms(self, estimate: Estimate) -> tuple[int, ...]:
-        hidden = self.constant is not None and self.units is not None and not self.spanning.all()
-        return tuple(sorted({*estimate.working.single_cluster_terms, *[self.constant] * hidden}))  # type: ignore[arg-type]
+        terms = set(estimate.working.single_cluster_terms)
+        if self.constant is not None and self.units is not None and not self.spanning.all():
+            terms.add(self.constant)  # it averages constants that each rest on one cluster
+        return tuple(sorted(terms))
+
+    def linearised(self, estimate: Estimate) -> Linearised:
+        return Linearised(estimate.working, self._residuals(estimate))
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         found, codes = np.full((len(clusters), self.n_params), np.nan), run_codes(self._starts)
@@ -82,25 +96,9 @@ class SingleLevelModel(Model):
                 continue
         return found
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        """``"robust"`` is HC1 and ``"stata"`` its clustered form. ``"auto"`` is CR2 where possible."""
-        if cov_type == "auto":
-            cov_type = "cr2" if self.has_cr2 else "stata"
-        if cov_type in ("model", "jackknife"):
-            return super().uncertainty(estimate, cov_type)
-        single_cluster_terms = self.single_cluster_terms(estimate)
-        if cov_type == "cr2":
-            found = BiasReduced.of(estimate.working).uncertainty(self._residuals(estimate), estimate.cov)
-            return replace(
-                found,
-                cov=blank(found.cov, list(single_cluster_terms)),
-                single_cluster_terms=single_cluster_terms,
-            )
-        factor, df = self._as_stata(cov_type)
-        cov = factor * self.cluster_cov(estimate, "robust")
-        return Uncertainty(
-            cov_type, blank(cov, list(single_cluster_terms)), FixedDf(df), single_cluster_terms
-        )
+    def default_uncertainty(self, estimate: Estimate) -> Uncertainty:
+        """Take CR2 where it is possible."""
+        return self.uncertainty(estimate, "cr2" if self.has_cr2 else "stata")
 
     @property
     def has_cr2(self) -> bool:
@@ -115,9 +113,9 @@ class SingleLevelModel(Model):
     @property
     def _dummies(self) -> np.ndarray:
         """Mark the absorbed groups that get a column in the working model."""
-        return self.spanning & (
-            self.starts is not None and absorbed.affordable(self.spanning.sum(), len(self.y))
-        )
+        if self.starts is not None and absorbed.affordable(self.spanning.sum(), len(self.y)):
+            return self.spanning
+        return np.zeros_like(self.spanning)
 
     @property
     def _slopes(self) -> list[int]:
@@ -160,10 +158,6 @@ class SingleLevelModel(Model):
     def _residuals(self, estimate: Estimate) -> Floats:
         """Return the residuals of the working model."""
 
-    @abstractmethod
-    def _as_stata(self, cov_type: str) -> tuple[float, float]:
-        """Return the factor of Stata's sandwich, and its degrees of freedom."""
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PooledModel(SingleLevelModel):
@@ -204,14 +198,13 @@ class PooledModel(SingleLevelModel):
         return rng.normal(self._linear(values), np.sqrt(values[-1]), (size, len(self.y)))
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
-        cov_type = "cr2" if cov_type == "auto" and self.has_cr2 else cov_type
-        if self.units is not None or cov_type == "jackknife":
+        if self.units is not None or cov_type not in (*IN_KERNEL, "cr2", "auto"):
             return super().refit(outcomes, cov_type)
-        if cov_type != "cr2":
+        if cov_type in IN_KERNEL:
             return fit_many(
                 self.x[None], outcomes, self._starts[None], cov_type=cov_type, weights=self.weights
             )
-        out = self.refit(outcomes, "model")  # then the levers and the degrees of freedom are the design's
+        out = self.refit(outcomes, "model")  # CR2's levers and degrees of freedom are the design's
         adjusted = BiasReduced.of(Working.of(self.x, self._starts, self.weights))
         out.df[:] = adjusted(np.eye(self.n_coef))
         for at, outcome in enumerate(outcomes):
@@ -229,8 +222,8 @@ class PooledModel(SingleLevelModel):
     def _residuals(self, estimate: Estimate) -> Floats:
         return self.y - estimate.point.linear
 
-    def _as_stata(self, cov_type: str) -> tuple[float, float]:
-        return _as_stata(len(self.y), self.n_clusters, self.spent, "gaussian", cov_type)
+    def stata_correction(self, clustered: bool) -> tuple[float, float]:
+        return _as_stata(len(self.y), self.n_clusters, self.spent, "gaussian", clustered)
 
 
 def fit_many(
@@ -255,7 +248,7 @@ def fit_many(
     weights : (rows,), optional
     """
     choose("family", family, FAMILIES)
-    choose("cov_type", cov_type, ("model", "robust", "stata"))
+    choose("cov_type", cov_type, IN_KERNEL)
     rows, p = x.shape[1:]
     if y.shape[1:] != (rows,) or starts.max() > rows:
         raise ValueError("x and starts need the rows of y.")
@@ -264,29 +257,27 @@ def fit_many(
     arrays = plain(x), plain(y), plain(np.ones(rows) if weights is None else weights), plain(starts, np.int64)
     coef, back, bread, meat, deviance, codes = regress_many(*arrays, family == "binomial")
 
-    n, clusters = (
-        np.broadcast_to(a, len(y)) for a in (starts[:, -1], np.count_nonzero(np.diff(starts), axis=1))
-    )
-    out = Refits.empty(len(y), p, p + (family == "gaussian"))
+    n = np.broadcast_to(starts[:, -1], len(y))
+    clusters = np.broadcast_to(np.count_nonzero(np.diff(starts), axis=1), len(y))
+    out = Refits.empty(len(y), p, p + 1 if family == "gaussian" else p)
     with np.errstate(divide="ignore", invalid="ignore"):
-        factor, df = _as_stata(n, clusters, p, family, cov_type)
+        factor, df = _as_stata(n, clusters, p, family, cov_type == "stata")
         variance = deviance / (n - p) if family == "gaussian" else np.ones(len(y))
         llf = -n / 2 * (np.log(2 * np.pi * deviance / n) + 1) if family == "gaussian" else -deviance / 2
         if cov_type == "model":
             cov = variance[:, None, None] * back @ bread @ back.mT
         else:
             cov = factor[:, None, None] * sandwich(back @ bread, meat)
-    out.status[:] = np.where(
-        (n <= p) | ((clusters < 2) & (cov_type == "stata")), status.NOT_IDENTIFIED, codes
-    )
+    too_few = (n <= p) | ((clusters < 2) & (cov_type == "stata"))
+    out.status[:] = np.where(too_few, status.NOT_IDENTIFIED, codes)
     good = out.status == status.CONVERGED
     out.llf[good], out.coef[good], out.varcomp[good] = llf[good], coef[good], variance[good, None]
     out.se[good], out.df[good] = np.sqrt(np.einsum("rii->ri", cov[good])), (df * np.ones(len(y)))[good, None]
     return out
 
 
-def _as_stata(rows: Any, clusters: Any, spent: int, family: str, cov_type: str) -> tuple[Any, Any]:
+def _as_stata(rows: Any, clusters: Any, spent: int, family: str, clustered: bool) -> tuple[Any, Any]:
     """Return the factor of Stata's sandwich, and its degrees of freedom. Logistic fits have z tests."""
     if family == "binomial":
         return stata_factor(rows, clusters, 1), np.inf
-    return stata_factor(rows, clusters, spent), clusters - 1 if cov_type == "stata" else rows - spent
+    return stata_factor(rows, clusters, spent), clusters - 1 if clustered else rows - spent

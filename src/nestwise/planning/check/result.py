@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.errors import listing
+from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.results import Fit
 from nestwise.models.summary import Summary, format_number
 from nestwise.planning.check.fit_to_data import Misfit
@@ -76,7 +77,7 @@ class Check:
         term, method = row
         own = method == self.method and term in self.fit.params.index
         cov_type = self.fit.cov_type if own else self.trial.methods[method].cov_type
-        trusts_model = cov_type in ("model", "widened") or (
+        trusts_model = (cov_type != "auto" and COV_TYPES[cov_type].trusts_model) or (
             method == "pooled" and bool(self.trial.design.levels)
         )
         misfits = [

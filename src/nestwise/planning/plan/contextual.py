@@ -11,7 +11,7 @@ from nestwise.errors import choose
 from nestwise.estimators.contextual.batches import fit_balanced, fit_samples
 from nestwise.estimators.contextual.estimator import COVARIATES
 from nestwise.estimators.contextual.sample import Sample
-from nestwise.inference.sandwich import COV_TYPES
+from nestwise.inference.sandwich import BATCH_COV_TYPES
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.planning.plan.arms import Arms
 from nestwise.planning.plan.scenario import Approximation, block_size, planned_terms, three_shares
@@ -45,7 +45,7 @@ class ContextualScenario:
         cov_type: str = "jackknife",
     ) -> None:
         choose("covariate", covariate, COVARIATES)
-        choose("cov_type", cov_type, COV_TYPES)
+        choose("cov_type", cov_type, BATCH_COV_TYPES)
         self.terms = planned_terms(effects, None, TERMS)
         r = np.array([number(f"The effect of {t}, a correlation,", effects.get(t, 0), -1, 1) for t in TERMS])
         y, x = three_shares("icc", icc), three_shares("x_icc", icc if x_icc is None else x_icc)

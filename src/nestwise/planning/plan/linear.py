@@ -9,7 +9,7 @@ import numpy as np
 from nestwise import limits
 from nestwise.errors import choose
 from nestwise.estimators.linear.estimator import fit_many
-from nestwise.inference.sandwich import COV_TYPES
+from nestwise.inference.sandwich import BATCH_COV_TYPES
 from nestwise.numerics.arrays import Integers
 from nestwise.planning.plan.arms import Arms
 from nestwise.planning.plan.scenario import (
@@ -44,7 +44,7 @@ class LinearScenario:
         dropout: Any = None,
         cov_type: str = "model",
     ) -> None:
-        choose("cov_type", cov_type, COV_TYPES)
+        choose("cov_type", cov_type, BATCH_COV_TYPES)
         three = isinstance(icc, list | tuple)
         share = 0.0 if three else number("icc", icc, 0, 1, "[)")
         variances = tuple(three_shares("icc", icc)[::-1].tolist()) if three else (share, 1 - share)

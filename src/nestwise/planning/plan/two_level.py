@@ -14,7 +14,7 @@ from nestwise import limits
 from nestwise.errors import choose
 from nestwise.estimators import edv
 from nestwise.estimators.estimate import MANY
-from nestwise.inference.sandwich import COV_TYPES
+from nestwise.inference.sandwich import BATCH_COV_TYPES
 from nestwise.numerics.arrays import Integers
 from nestwise.planning.plan.arms import Arms
 from nestwise.planning.plan.logistic import LogisticTest
@@ -51,7 +51,7 @@ class TwoLevelScenario:
         self.model, odds = model, model == "logistic"
         cov_type = ("auto" if odds else "model") if cov_type is None else cov_type
         choose("method", method, edv.WEIGHTINGS)
-        choose("cov_type", cov_type, ("auto", *COV_TYPES) if odds else edv.COV_TYPES)
+        choose("cov_type", cov_type, ("auto", *BATCH_COV_TYPES) if odds else edv.IN_BATCHES)
         self.terms = planned_terms(effects, terms, TERMS if odds else ("x", "x:z"), null=float(odds))
         tau11, self.random_slope = (
             slope_variance(slope_sd, not odds or "x:z" in effects),

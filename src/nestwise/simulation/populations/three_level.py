@@ -22,7 +22,7 @@ from nestwise.estimators.contextual.batches import (
 )
 from nestwise.estimators.contextual.estimator import COVARIATES
 from nestwise.estimators.contextual.sample import Sample
-from nestwise.inference.sandwich import COV_TYPES
+from nestwise.inference.sandwich import BATCH_COV_TYPES
 from nestwise.limits import within
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.simulation.study import Condition, Estimates, Study
@@ -106,7 +106,7 @@ def three_level_study(
         within("groups in a sample", condition["n3"] * condition["n2"], MOST_GROUPS)
     for covariate, cov_type in methods.values():
         choose("covariate", covariate, COVARIATES)
-        choose("cov_type", cov_type, COV_TYPES)
+        choose("cov_type", cov_type, BATCH_COV_TYPES)
     if not 0 <= spread < 1:
         raise DataError(f"spread must be at least 0 and below 1, not {spread!r}.")
     return Study(

@@ -14,8 +14,9 @@ from nestwise.estimators.nested import NestedModel
 from nestwise.estimators.quadrature.bernoulli.adaptation import WIDTH
 from nestwise.estimators.quadrature.bernoulli.block import fit_block, prepare
 from nestwise.estimators.quadrature.bernoulli.likelihood import Evaluation, SignedRows, evaluate
-from nestwise.inference.sandwich import COV_TYPES, sandwich
-from nestwise.inference.working import Working, whiten_nested
+from nestwise.inference.sandwich import BATCH_COV_TYPES, sandwich
+from nestwise.inference.whitening import whiten_nested
+from nestwise.inference.working import Working
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.roots import free_pairs, unit_matrices
@@ -194,7 +195,7 @@ def fit_many(
     weights : (groups,) and (rows,), optional
         As in `BernoulliModel`, for all replications. No group may then be empty.
     """
-    choose("cov_type", cov_type, (*COV_TYPES, "auto"))
+    choose("cov_type", cov_type, (*BATCH_COV_TYPES, "auto"))
     p, blocks = x.shape[2], np.asarray(blocks)
     out = Refits.empty(len(y), p, p + len(_Layout.of(p, blocks).rows))
     if cov_type in ("jackknife", "auto"):

@@ -18,7 +18,8 @@ from nestwise.estimators.quadrature.general.start import pooled_start
 from nestwise.estimators.quadrature.preparation import standardising
 from nestwise.estimators.single_level.glm import Basis, with_constant
 from nestwise.inference.sandwich import Uncertainty
-from nestwise.inference.working import Working, whiten_nested
+from nestwise.inference.whitening import whiten_nested
+from nestwise.inference.working import Working
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.roots import unit_matrices

@@ -1,0 +1,199 @@
+"""Every kind of standard error: its name, its wording, what it needs from a model, and how it is computed.
+
+A new kind is one function and one entry of `COV_TYPES`. Each model that supplies what it needs then offers
+it, and the layers above read its entry.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from nestwise.inference.cr2 import BiasReduced
+from nestwise.inference.jackknife import JackknifeDf, jackknife
+from nestwise.inference.linearised import Linearised
+from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, blank
+from nestwise.inference.working import Working
+from nestwise.numerics.arrays import Floats
+
+# What a model supplies:
+#   scores       `Model.scores` and `Model.working`
+#   refits       those, and `Model.without`
+#   linearised   `Model.linearised`
+#   correction   scores, and `Model.stata_correction`
+#   single rows  `Model.linearised`, in which each row may be a cluster of its own
+Need = Literal["nothing", "scores", "refits", "linearised", "correction", "single rows"]
+
+
+class Maximum(Protocol):
+    """What standard errors are computed from. `Estimate` has it, and documents each part."""
+
+    @property
+    def cov(self) -> Floats: ...
+    @property
+    def df(self) -> DegreesOfFreedom: ...
+    @property
+    def sandwich(self) -> Floats: ...
+    @property
+    def shifts(self) -> Floats: ...
+    @property
+    def working(self) -> Working: ...
+    @property
+    def linearised(self) -> Linearised: ...
+    @property
+    def single_cluster_terms(self) -> tuple[int, ...]: ...
+    def clusters_left(self) -> tuple[int, int]: ...
+    def stata_correction(self, clustered: bool) -> tuple[float, float]: ...
+
+
+Computed = tuple[Floats, DegreesOfFreedom]  # the covariance (k, k) of all parameters, and its df
+
+
+@dataclass(frozen=True)
+class CovType:
+    """One kind of standard error.
+
+    Attributes
+    ----------
+    name : str
+        What users give as ``cov_type``.
+    label, unit_label : str
+        Its wording in a summary; and in step two, if that differs.
+    sentence : str
+        Its wording in a methods section, with ``{unit}`` for one cluster. If empty, the label serves.
+    needs : Need or None
+        What a model must supply. None marks a kind that only a default falls back on.
+    trusts_model : bool
+        Whether it is wrong where the model's variances are.
+    cluster_robust : bool
+        Whether it allows any dependence inside the top-level clusters, and so needs independent ones.
+    costly_df : bool
+        Whether each contrast's degrees of freedom take a pass over the data.
+    hotelling : bool
+        Whether a joint test refers to Hotelling's T squared, on the degrees of freedom of its contrasts.
+    with_few_clusters : {"holds", "note", "warning"}
+        Whether its intervals hold with few clusters, or else how a fit says that they do not.
+    """
+
+    name: str
+    compute: Callable[[Maximum], Computed]
+    needs: Need | None
+    label: str
+    unit_label: str = ""
+    sentence: str = ""
+    trusts_model: bool = False
+    cluster_robust: bool = False
+    costly_df: bool = False
+    hotelling: bool = False
+    with_few_clusters: Literal["holds", "note", "warning"] = "holds"
+
+    @property
+    def refits(self) -> bool:
+        """Whether it fits the model again for each cluster, which is slow."""
+        return self.needs == "refits"
+
+    def uncertainty(self, fit: Maximum) -> Uncertainty:
+        """Compute it. Residuals cannot show the variance of a term that rests on one cluster: that is NaN."""
+        cov, df = self.compute(fit)
+        if self.trusts_model:
+            return Uncertainty(self.name, cov, df)
+        terms = fit.single_cluster_terms
+        return Uncertainty(self.name, blank(cov, list(terms)), df, terms)
+
+
+def _model(fit: Maximum) -> Computed:
+    return fit.cov, fit.df
+
+
+def _widened(fit: Maximum) -> Computed:
+    """Correct maximum likelihood as if the clusters' means were the rows of a regression."""
+    clusters, left = fit.clusters_left()
+    return fit.cov * clusters / left, FixedDf(left)
+
+
+def _robust(fit: Maximum) -> Computed:
+    return _corrected_sandwich(fit, clustered=False)
+
+
+def _stata(fit: Maximum) -> Computed:
+    return _corrected_sandwich(fit, clustered=True)
+
+
+def _corrected_sandwich(fit: Maximum, clustered: bool) -> Computed:
+    factor, df = fit.stata_correction(clustered)
+    without_variance = np.isnan(fit.cov.diagonal())
+    return blank(factor * fit.sandwich, without_variance), FixedDf(df)
+
+
+def _jackknife(fit: Maximum) -> Computed:
+    return jackknife(fit.shifts), JackknifeDf(fit.working)
+
+
+def _bias_reduced(fit: Maximum) -> Computed:
+    return _adjusted_sandwich(fit, fit.linearised.bias_reduced())
+
+
+def _hc3(fit: Maximum) -> Computed:
+    working = fit.linearised.working
+    return _adjusted_sandwich(fit, BiasReduced(working, working.levers(1.0)))
+
+
+def _adjusted_sandwich(fit: Maximum, adjusted: BiasReduced) -> Computed:
+    """Put the coefficients' covariance from `adjusted` levers beside that of the other parameters."""
+    cov = (fit.sandwich if fit.linearised.others_by_sandwich else fit.cov).copy()
+    p = len(adjusted.working.back)
+    cov[:p], cov[:, :p] = 0.0, 0.0
+    cov[:p, :p] = adjusted.cov(fit.linearised.residuals)
+    return cov, adjusted
+
+
+_ALL = (
+    CovType("model", _model, "nothing", "model-based", trusts_model=True),
+    CovType("widened", _widened, None, "model-based, widened for few groups", trusts_model=True),
+    CovType(
+        "robust",
+        _robust,
+        "scores",
+        "robust (sandwich)",
+        unit_label="robust (HC1)",
+        cluster_robust=True,
+        with_few_clusters="warning",
+    ),
+    CovType("hc2", _bias_reduced, "single rows", "robust (HC2)", costly_df=True),
+    CovType("hc3", _hc3, "single rows", "robust (HC3)"),
+    CovType(
+        "cr2",
+        _bias_reduced,
+        "linearised",
+        "CR2, with Satterthwaite's degrees of freedom",
+        sentence="Standard errors are cluster-robust, with the CR2 correction (Bell & McCaffrey, 2002).",
+        cluster_robust=True,
+        costly_df=True,
+    ),
+    CovType(
+        "jackknife",
+        _jackknife,
+        "refits",
+        "jackknife (one cluster out)",
+        unit_label="jackknife (one unit out)",
+        sentence="Standard errors come from a jackknife that leaves out {unit} at a time, with t tests.",
+        cluster_robust=True,
+        costly_df=True,
+        hotelling=True,
+    ),
+    CovType(
+        "stata",
+        _stata,
+        "correction",
+        "Stata's cluster-robust formula",
+        cluster_robust=True,
+        with_few_clusters="note",
+    ),
+)
+COV_TYPES = {kind.name: kind for kind in _ALL}
+
+
+def offered_with(*supplied: Need) -> tuple[str, ...]:
+    """Name the kinds that a model can offer if it has these parts."""
+    return tuple(kind.name for kind in _ALL if kind.needs in ("nothing", *supplied))
