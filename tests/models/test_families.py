@@ -8,8 +8,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import nestwise as nw
-from nestwise.estimators.families import Binomial
-from nestwise.estimators.quadrature.general.model import QuadratureModel
 from nestwise.estimators.quadrature.reference import cluster_logliks
 from nestwise.estimators.single_level import reference
 
@@ -105,19 +103,6 @@ def test_three_levels_by_default_are_a_maximum_of_the_reference(family):
     for step in np.diag(np.sqrt(fit.estimate.cov.diagonal())) / 100:
         assert abs(slow(at + step) - slow(at - step)) < 1e-4  # so within 0.005 standard errors
     assert fit.loglik(at * 1.1) == pytest.approx(slow(at * 1.1), abs=1e-3)
-
-
-@pytest.mark.parametrize("n_quad", [None, 1, 3])
-def test_the_general_quadrature_gives_the_tuned_fit(case, n_quad):
-    tuned = nw.glmm("y ~ x * z + (1 + x | g)", case("binary_5"), n_quad=n_quad).estimate
-    arrays = {name: getattr(tuned.model, name) for name in ("x", "z", "y", "starts", "blocks", "n_quad")}
-    general = QuadratureModel(family=Binomial(), **arrays).fit()
-    assert general.llf == pytest.approx(tuned.llf, abs=1e-3)
-    assert_allclose(general.values, tuned.values, atol=1e-3)
-    for kind in ("model", "robust"):
-        ours, theirs = (found.model.uncertainty(found, kind).cov for found in (general, tuned))
-        assert_allclose(ours.diagonal(), theirs.diagonal(), rtol=5e-3)
-    assert_allclose(general.model.effects(general), tuned.model.effects(tuned), atol=1e-3)
 
 
 @each_family
@@ -307,7 +292,7 @@ def test_a_check_simulates_from_the_family(family):
         ("I(count - 1) ~ x", {"family": "poisson"}, r"cannot be negative.* -1 in row \d+ \(and"),
         ("time ~ x", {"family": "negbin"}, "whole number, but 'time'.*offset"),
         ("cbind(hits, 5 - hits) ~ x", {}, r"more events than trials: '5 - hits' is -1 in row \d+"),
-        ("cbind(hits, 0 * x) ~ x", {}, "number of trials is 0 in row"),
+        ("cbind(hits, 0 * x) ~ x", {}, "is 0 in every row"),
         ("cbind(hits) ~ x", {}, r"cbind\(events, trials - events\)"),
         ("cbind(hits, 6 - hits) ~ x", {"family": "poisson"}, "family='binomial'"),
         ("I(hits / 6) ~ x", {}, "two values.*cbind"),

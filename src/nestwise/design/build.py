@@ -14,6 +14,7 @@ from nestwise.design.lost import lost_groups
 from nestwise.design.macro import labels as as_text
 from nestwise.design.matrices import Matrix, model_matrix, variables
 from nestwise.design.nesting import Grouping, Level, group_rows, nest
+from nestwise.design.trials import drop_rows_without_trials
 from nestwise.errors import DataError, UsageError, listing
 from nestwise.numerics.arrays import Floats, Integers
 
@@ -195,6 +196,7 @@ def usable_rows(
     if as_in_data(formula.response) & as_in_data(formula.fixed):
         raise DataError(f"{formula.outcome!r} is both the outcome and a predictor.")
     frame, rows, dropped = complete_rows(columns, *weighting)
+    frame, rows, dropped = drop_rows_without_trials(formula, frame, rows, dropped, data.index)
     check_codes(columns, rows, formula, also)
     left_out = None
     if dropped.rows:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nestwise.estimators.estimate import Estimate
-from nestwise.estimators.families import NegativeBinomial
 from nestwise.inference.sandwich import Uncertainty
+from nestwise.numerics.arrays import Floats
 
 _PROBE = 0.1  # a share of excess, near the least that can be told from chance in a few hundred rows
 
@@ -19,29 +19,37 @@ def dispersion_gains(estimate: Estimate, shares: Iterable[float]) -> Iterator[fl
     Each dispersion lets a typical count's variance exceed its mean by one of the `shares`.
     """
     model: Any = estimate.model
-    wider, typical = replace(model, family=NegativeBinomial()), model.y @ model.y / model.y.sum()
-    return (wider.loglik(np.append(estimate.values, share / typical)) - estimate.llf for share in shares)
+    wider = replace(model, family=model.family.with_dispersion)
+    typical = _typical_count(model.y)
+    for share in shares:
+        yield wider.loglik(np.append(estimate.values, share / typical)) - estimate.llf
 
 
 def allowing_for_excess(
-    plain: Callable[[Estimate, str], Uncertainty], estimate: Estimate, cov_type: str
+    as_modelled: Callable[[Estimate, str], Uncertainty], estimate: Estimate, cov_type: str
 ) -> Uncertainty:
-    """Return the `plain` errors, scaled up where a Poisson fit's default would rely on its variance.
+    """Return the errors `as_modelled`, scaled up where a Poisson fit's default would rely on its variance.
 
     An excess too small to be shown still costs an interval several points of coverage. The scale is the
     variance over the mean at the best dispersion, which a parabola through two `dispersion_gains` gives.
     """
     model: Any = estimate.model
-    found = plain(estimate, cov_type)
-    if model.family.name != "poisson":
+    found = as_modelled(estimate, cov_type)
+    if model.family.with_dispersion is None:
         return found
     if cov_type == "auto" and found.method == "model":
         return model.uncertainty(estimate, "widened")
     if cov_type != "widened":  # "auto" asks the model for those, and so gets them scaled
         return found
+    # In units s of `_PROBE`, the parabola is slope s - bend s^2 / 2.
     near, far = dispersion_gains(estimate, (_PROBE, 2 * _PROBE))
     slope, bend = 2 * near - far / 2, 2 * near - far
     share = min(_PROBE * slope / max(bend, 1e-9), 1.0) if slope > 0 else 0.0
     cov, p = found.cov.copy(), model.n_coef
-    cov[:p, :p] *= 1 + share * (1 - model.y.sum() / (model.y @ model.y))  # E[y (y - 1)] is the squared mean
+    cov[:p, :p] *= 1 + share * (1 - 1 / _typical_count(model.y))  # E[y (y - 1)] is the squared mean
     return replace(found, cov=cov)
+
+
+def _typical_count(y: Floats) -> float:
+    """Return the count of the row to which an average event belongs."""
+    return float(y @ y / y.sum())

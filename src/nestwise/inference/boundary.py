@@ -12,8 +12,6 @@ import numpy as np
 from nestwise.errors import listing
 from nestwise.numerics.arrays import Floats
 
-NO_DISPERSION = "the dispersion is zero, so this is the Poisson fit"
-
 
 def standard_errors(values: Floats, cov: Floats, n_coef: int) -> Floats:
     """Return the standard errors (..., k) of `n_coef` coefficients and of the variances after them."""

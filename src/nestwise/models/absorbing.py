@@ -5,7 +5,6 @@ import numpy as np
 from nestwise.design.matrices import Matrix
 from nestwise.design.outcomes import Response
 from nestwise.errors import DataError, UsageError, listing
-from nestwise.estimators.families import Binomial
 from nestwise.estimators.single_level.absorbed import independent_columns
 from nestwise.numerics.arrays import Integers
 
@@ -27,11 +26,10 @@ def informative_rows(response: Response, units: Integers, name: str) -> tuple[np
     """Mark the rows of groups whose own constant is finite, and say what such constants do to the fit."""
     family, sizes, events = response.family, np.bincount(units), np.bincount(units, response.y)
     if family.own_names:
-        simpler = "'binomial' on one split of the categories" if family.n_cuts else "'poisson'"
-        raise UsageError(f"family={family.name!r} cannot absorb groups. Use nw.glmm, or family={simpler}.")
-    trials = np.full(len(sizes), np.inf)
-    if isinstance(family, Binomial):
-        trials = np.bincount(units, np.broadcast_to(family.sizes, len(units)))
+        raise UsageError(
+            f"family={family.name!r} cannot absorb groups. {family.wording.instead_of_absorbing}"
+        )
+    trials = np.bincount(units, np.broadcast_to(family.largest, len(units)))  # infinite for counts
     mixed = (events > 0) & (events < trials)
     if not mixed.any():
         raise DataError(f"The outcome varies inside no group of {name!r}, so absorbing them leaves nothing.")

@@ -9,22 +9,13 @@ import pandas as pd
 from nestwise.analysis.imputations import averaged_by_row
 from nestwise.design.matrices import variables
 from nestwise.design.outcomes import Response, new_offset
-from nestwise.errors import DataError, NotApplicable, UsageError
-from nestwise.estimators.families import Binomial, Ordinal
+from nestwise.errors import NotApplicable, UsageError
+from nestwise.estimators.families.links import link_with_ratio
+from nestwise.estimators.families.wording import Wording
 from nestwise.inference.boundary import standard_errors
 from nestwise.models.overdispersion import overdispersion_note
 from nestwise.models.results import Fit
 from nestwise.numerics.arrays import Floats
-
-_NAMES = {"poisson": "Poisson", "negbin": "negative binomial", "logit": "logistic"}
-
-
-def model_name(response: Response) -> str:
-    """Name a family and its link as a title does, such as ``ordinal probit``."""
-    family = response.family
-    if family.link == "log":
-        return _NAMES[family.name]
-    return "ordinal " * isinstance(family, Ordinal) + _NAMES.get(family.link, family.link)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -48,17 +39,20 @@ class FamilyFit(Fit):
         return self.response.family.link
 
     @property
+    def wording(self) -> Wording:
+        return self.response.family.wording
+
+    @property
     def event(self) -> str | None:
         """The value, or the count, whose probability a binomial fit models."""
-        return self.response.event
+        return self.response.family.event
 
     @property
     def dispersion(self) -> pd.Series:
         """The ``estimate`` and ``se`` of a in a negative binomial fit's variance ``mean + a * mean**2``."""
-        if self.family != "negbin":
+        if not self.response.family.has_dispersion:
             raise NotApplicable("Only a fit with family='negbin' has a dispersion.")
-        error = standard_errors(self.estimate.values, self.uncertainty.cov, len(self.params))[-1]
-        return pd.Series({"estimate": self.estimate.values[-1], "se": error}, name="dispersion")
+        return pd.Series({"estimate": self._own[0], "se": self._own_errors[0]}, name="dispersion")
 
     @property
     def observed(self) -> Floats:
@@ -69,49 +63,53 @@ class FamilyFit(Fit):
     @averaged_by_row
     def resid(self) -> pd.Series:
         """The share of events, the count or the score, less `fittedvalues`."""
-        return self.design.unsort(
-            self.response.observed - self.inverse_link(self.fitted_linear(True)), "resid"
-        )
+        expected = self.inverse_link(self.fitted_linear(True))
+        return self.design.unsort(self.response.observed - expected, "resid")
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a logit link's odds ratios, in the columns estimate, se, lower and upper.
 
         Those of an ordinal fit are for a higher category against a lower one.
         """
-        self._require("logit", "odds ratios")
+        self._require_ratio("odds")
         return self._ratios(alpha)
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the rate ratios of counts, in the columns estimate, se, lower and upper."""
-        self._require("log", "rate ratios")
+        self._require_ratio("rate")
         return self._ratios(alpha)
 
     @averaged_by_row
     def probabilities(self, data: pd.DataFrame | None = None, effects: bool = True) -> pd.DataFrame:
         """Return an ordinal fit's probability of each category, for the rows that `predict` would take."""
-        if not isinstance(family := self.response.family, Ordinal):
+        family = self.response.family
+        if not family.n_cuts:
             raise UsageError("Only a fit with family='ordinal' has categories. Use predict.")
         linear = self.linear_predictor(data, effects)
         table = family.probabilities(linear.to_numpy(), self._own)
-        return pd.DataFrame(table, linear.index, list(self.response.labels))
+        return pd.DataFrame(table, linear.index, list(family.labels))
 
     def trials(self) -> Floats:
-        family = self.response.family
-        return np.ones(self.nobs) * (family.sizes if isinstance(family, Binomial) else 1.0)
+        return np.full(self.nobs, self.response.family.sizes)
 
     @property
     def _own(self) -> Floats:
         return self.response.family.own_of(self.estimate.values, len(self.params))
 
     @property
-    def _ratio_name(self) -> str:
-        """What an exponentiated coefficient is a ratio of, if it is one."""
-        return {"logit": "odds", "log": "rate"}.get(self.link, "")
+    def _own_errors(self) -> Floats:
+        errors = standard_errors(self.estimate.values, self.uncertainty.cov, len(self.params))
+        return self.response.family.own_of(errors, len(self.params))
 
-    def _require(self, link: str, what: str) -> None:
-        if self.link != link:
-            other = f" Use {self._ratio_name}_ratios." if self._ratio_name else ""
-            raise NotApplicable(f"Only a {link} link has {what}, and this fit's is {self.link}.{other}")
+    def _require_ratio(self, ratio: str) -> None:
+        """Refuse to give odds or rate ratios, unless that is what the exponentiated coefficients are."""
+        own = self.wording.ratio
+        if own != ratio:
+            other = f" Use {own}_ratios." if own else ""
+            link = link_with_ratio(ratio)
+            raise NotApplicable(
+                f"Only a {link} link has {ratio} ratios, and this fit's is {self.link}.{other}"
+            )
 
     def _ratios(self, alpha: float) -> pd.DataFrame:
         """Return exp(coefficient), its delta-method standard error, and the exponentiated interval."""
@@ -122,13 +120,7 @@ class FamilyFit(Fit):
         return ratios
 
     def _check_outcomes(self, outcomes: Floats) -> None:
-        family = self.response.family
-        most = family.sizes if isinstance(family, Binomial) else family.n_cuts or np.inf
-        valid = np.isfinite(outcomes) & (outcomes >= 0) & (outcomes <= most) & (outcomes == outcomes.round())
-        if not valid.all():
-            top = "the trials" if np.ndim(most) else f"{most:g}"
-            allowed = {"1": "0 or 1", "inf": "counts"}.get(top, f"whole numbers from 0 to {top}")
-            raise DataError(f"The outcomes to refit must be {allowed}, but one is {outcomes[~valid][0]:g}.")
+        self.response.family.check_coded(outcomes)
 
     def row_variance(self, values: Floats) -> float:
         family = self.response.family
@@ -139,16 +131,18 @@ class FamilyFit(Fit):
         return float(self.row_shares @ self.response.y)
 
     def predictors(self) -> list[str]:
-        offsets = [name for text in self.design.formula.offsets for name in variables(f"I({text})")]
-        return super().predictors() + offsets
+        return super().predictors() + self._offset_columns
 
     def inverse_link(self, linear: Floats, values: Floats | None = None) -> Floats:
         family = self.response.family
         return family.mean(linear, self._own if values is None else family.own_of(values, len(self.params)))
 
     def columns_read(self, effects: bool) -> list[str]:
-        offsets = [name for text in self.design.formula.offsets for name in variables(f"I({text})")]
-        return super().columns_read(effects) + offsets
+        return super().columns_read(effects) + self._offset_columns
+
+    @property
+    def _offset_columns(self) -> list[str]:
+        return [name for text in self.design.formula.offsets for name in variables(f"I({text})")]
 
     def offset(self, frame: pd.DataFrame | None = None) -> Floats | float:
         return self.response.offset if frame is None else new_offset(self.design, frame)
@@ -158,22 +152,12 @@ class FamilyFit(Fit):
         return super()._notes() + overdispersion_note(first.estimate, self.cov_type)
 
     def _facts(self) -> dict[str, str]:
-        facts, family, labels = super()._facts(), self.response.family, self.response.labels
-        if isinstance(family, Ordinal):
-            facts["Categories"] = " < ".join(labels)
-        elif isinstance(family, Binomial) and self.design.formula.counts:
-            trials = np.broadcast_to(family.sizes, self.nobs).sum()
-            facts["Event"] = f"{self.event}, in {self.observed.sum():,.0f} of {trials:,.0f} trials"
-        elif labels:
-            facts["Event"] = f"{self.design.formula.outcome} = {self.event}"
-        elif self.family == "negbin":
-            size, error = self.dispersion
-            known = f" (se {error:.3g})" if size else ""
-            facts["Dispersion"] = f"{size:.3g}{known}, times the squared mean, is added to the variance"
-        return facts
+        outcome, family = self.design.formula.outcome, self.response.family
+        return super()._facts() | family.facts(outcome, self.observed, self._own, self._own_errors)
 
     def _with_ratios(self, tables: dict[str, pd.DataFrame], suffix: str = "") -> dict[str, pd.DataFrame]:
-        if not self._ratio_name or (ratios := self._ratios(0.05)).empty:
+        """Put the table of any ratios after the first of `tables`, that of the coefficients."""
+        if not self.wording.ratio or (ratios := self._ratios(0.05)).empty:
             return tables
-        coefficients, *others = tables.items()
-        return dict([coefficients, (f"{self._ratio_name.title()} ratios{suffix}", ratios), *others])
+        first, *others = tables.items()
+        return dict([first, (f"{self.wording.ratio.title()} ratios{suffix}", ratios), *others])

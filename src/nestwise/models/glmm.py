@@ -1,6 +1,5 @@
 """Multilevel models of binary outcomes, proportions, counts and ratings, from a formula."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,17 +7,16 @@ import pandas as pd
 
 from nestwise.design.build import ModelFrame
 from nestwise.design.formula import parse
-from nestwise.design.outcomes import Response, choose_link, code_response
+from nestwise.design.outcomes import Response, code_response
 from nestwise.design.random_terms import RandomPart, mixed_design
 from nestwise.design.weights import GroupWeights, WeightColumns
 from nestwise.errors import DataError, FitError, UsageError, caution, choose
 from nestwise.estimators.crossed.generalised import LaplaceModel
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate
-from nestwise.estimators.quadrature.bernoulli.estimator import BernoulliModel
-from nestwise.estimators.quadrature.general.model import QuadratureModel
+from nestwise.estimators.families import choose_family
+from nestwise.estimators.quadrature.model import QuadratureModel
 from nestwise.estimators.quadrature.preparation import check_points, variances_identified
-from nestwise.inference.boundary import NO_DISPERSION, standard_errors
-from nestwise.models.family_fit import model_name
+from nestwise.inference.boundary import standard_errors
 from nestwise.models.glmm_fit import GeneralisedMixedFit
 from nestwise.models.overdispersion import refuse_overdispersion
 from nestwise.models.reporting import multilevel_fields, no_maximum, on_boundary
@@ -51,7 +49,7 @@ def glmm(
         ``(1 | a/b)`` for b within a, ``(1 | a) + (1 | b)`` for crossed groups, and ``offset(log(time))`` for
         an offset. It is Python code.
     data
-        Incomplete rows are dropped, and the result says so.
+        Incomplete rows and rows without trials are dropped, and the result says so.
     family : {"binomial", "poisson", "negbin", "ordinal"}
         A binomial outcome is ``cbind(events, trials - events)``, or has two values. The event is then the
         later one: 1, True, the last category, or the last label in alphabetical order. Write
@@ -97,97 +95,115 @@ def glmm(
     >>> fit.rate_ratios()["estimate"].round(2).to_list()
     [0.87, 0.97]
     """
-    link = choose_link(family, link)
+    distribution = choose_family(family, link)
     choose("cov_type", cov_type, ("auto", *Model.cov_types))
     parsed, weighting = parse(formula), WeightColumns(weights, group_weights, scale_weights)
-    single_rows = family == "poisson" or bool(parsed.counts)
+    single_rows = distribution.may_be_overdispersed or bool(
+        parsed.counts
+    )  # an effect for each row models that
     design, random = mixed_design(parsed, data, weights, weighting.group_columns, single_rows=single_rows)
     if weighting:
         refuse_weights(design, random)
-        design, cov_type = weighting.added_to(design, data), "jackknife" if cov_type == "auto" else cov_type
+        design = weighting.added_to(design, data)
+        if cov_type == "auto":
+            cov_type = "jackknife"
     check_points(n_quad, len(random.names) if has_fast_path(design) else 1)
-    n_quad, response = None if n_quad is None else int(n_quad), code_response(design, family, link)
-    model, notes = _model(design, random, response, n_quad, cov_type), design.notes()
-    asked = cov_type
+    response = code_response(design, distribution)
+    _check_information(design, random, response)
+    model = _model(design, random, response, None if n_quad is None else int(n_quad), cov_type)
+
+    notes = design.notes()
+    options: dict[str, Any] = {"cov_type": cov_type}
     try:
         estimate = model.fit()
     except NoEstimate as failure:
-        if not (nearly := failure.status == status.NOT_CONVERGED and _nearly_settled(model)):
-            if failure.status == status.NOT_IDENTIFIED and isinstance(model, LaplaceModel):
-                raise _not_identified(random) from None
-            raise _explain(failure, design, response) from None
-        estimate, notes = nearly[0], notes + nearly[1]
-        cov_type = "widened" if cov_type == "auto" else cov_type  # a jackknife's refits would not settle
-    tau, points = model.effects_cov(estimate.values), model.points(estimate)
-    own = response.family.own_of(estimate.values, model.n_coef)
+        nearly = _nearly_settled(model) if failure.status == status.NOT_CONVERGED else None
+        if nearly is None:
+            raise _explain(failure, design, random, response) from None
+        estimate, warning = nearly
+        notes += warning
+        if cov_type == "auto":  # a jackknife's refits would not settle either
+            options["cov_type"] = "widened"
     if estimate.status == status.BOUNDARY:
-        causes = [NO_DISPERSION] if family == "negbin" and own[0] == 0 else []
-        notes += on_boundary(random.boundary_note(tau, also=causes))
-    options: dict[str, Any] = {"cov_type": cov_type}
-    if isinstance(model, LaplaceModel):
-        notes += (
-            "Only the Laplace approximation is feasible for these groups. It understates a variance whose "
-            "groups hold few rows.",
-        )
-    else:
+        causes = response.family.boundary_causes(response.family.own_of(estimate.values, model.n_coef))
+        notes += on_boundary(random.boundary_note(model.effects_cov(estimate.values), also=causes))
+    if model.points(estimate) == 1:
+        notes += (_laplace_note(design, random),)
+    if isinstance(model, QuadratureModel):
         options["n_quad"] = model.n_quad
-    if points == 1 and "n_quad" in options:
-        feasible = len(random.names) in LADDERS
-        remedy = (
-            "Leave n_quad out." if feasible else "Quadrature is feasible for at most three random effects."
-        )
-        notes += (f"In small groups the Laplace approximation misjudges the variances. {remedy}",)
+
     fields = multilevel_fields(design, estimate, options, notes)
-    if response.family.may_be_overdispersed:
-        refuse_overdispersion(estimate, asked, fields["uncertainty"])
-    levels = ("Two-level", "Three-level")[len(design.levels) - 1] if has_fast_path(design) else "Multilevel"
+    if cov_type == "auto" and response.family.may_be_overdispersed:
+        refuse_overdispersion(estimate, fields["uncertainty"])
+    levels = "Multilevel"
+    if has_fast_path(design):
+        levels = "Two-level" if len(design.levels) == 1 else "Three-level"
     return GeneralisedMixedFit(
-        title=f"{levels} {model_name(response)} model, by maximum likelihood",
+        title=f"{levels} {response.family.wording.title} model, by maximum likelihood",
         random=random,
         response=response,
-        n_quad=points,
+        n_quad=model.points(estimate),
         **fields,
     )
 
 
 def _model(
     design: ModelFrame, random: RandomPart, response: Response, n_quad: int | None, cov_type: str
-) -> BernoulliModel | QuadratureModel | LaplaceModel:
-    """Return the tuned model where it applies, else that by quadrature, and else that for any groupings."""
-    _check_information(design, random, response)
-    family, fixed, (*upper, groups) = response.family, response.fixed_part(design.fixed), design.levels
-    parameters = response.parameters(fixed, random.parameters)
-    arrays: dict[str, Any] = {"parameters": parameters, "x": fixed.values, "y": response.y}
+) -> QuadratureModel | LaplaceModel:
+    """Return the model by quadrature where that applies, and else the one for any groupings."""
+    fixed = response.fixed_part(design.fixed)
+    arrays: dict[str, Any] = {
+        "parameters": response.parameters(fixed, random.parameters),
+        "family": response.family,
+        "x": fixed.values,
+        "y": response.y,
+        "offset": response.offset,
+    }
     if not has_fast_path(design):
         if n_quad not in (None, 1):
             raise UsageError(
                 "Quadrature needs two or three nested levels. For these groups only the Laplace "
                 "approximation is feasible: leave n_quad out."
             )
-        rough = np.log(response.y + 0.5) - response.offset if family.link == "log" else response.observed
-        arrays |= general_arrays(design, random, rough, cov_type)
-        return LaplaceModel(family=family, offset=response.offset, **arrays)
-    feasible = len(random.names) in LADDERS
-    arrays |= {"z": random.z, "starts": groups.starts, "blocks": random.blocks}
-    arrays["n_quad"] = n_quad if feasible else 1
-    if found := design.level_weights:
-        arrays["weights"] = found.inside
-    if family.logistic and feasible and not (upper or design.formula.offsets):
-        return BernoulliModel(**arrays)
-    if upper:
-        arrays |= {"outer": int((random.levels == 0).sum()), "clusters": upper[0].children(groups)}
-    return QuadratureModel(family=family, offset=response.offset, **arrays)
+        rough = response.family.linearised(response.y, response.offset)
+        return LaplaceModel(**arrays, **general_arrays(design, random, rough, cov_type))
+
+    groups = design.levels[-1]
+    if len(design.levels) == 2:
+        arrays["outer"] = int((random.levels == 0).sum())
+        arrays["clusters"] = design.levels[0].children(groups)
+    if design.level_weights is not None:
+        arrays["weights"] = design.level_weights.inside
+    model = QuadratureModel(z=random.z, starts=groups.starts, blocks=random.blocks, **arrays)
+    return model.with_points(n_quad)
+
+
+def _laplace_note(design: ModelFrame, random: RandomPart) -> str:
+    """Say what the Laplace approximation does, and whether there is a way around it."""
+    if not has_fast_path(design):
+        return (
+            "Only the Laplace approximation is feasible for these groups. It understates a variance whose "
+            "groups hold few rows."
+        )
+    if len(random.names) in LADDERS:
+        remedy = "Leave n_quad out."
+    else:
+        remedy = "Quadrature is feasible for at most three random effects."
+    return f"In small groups the Laplace approximation misjudges the variances. {remedy}"
 
 
 def _check_information(design: ModelFrame, random: RandomPart, response: Response) -> None:
     """Refuse data in which a variance is infinite, or nested data in which it has no one value."""
-    spread = response.family.link == "log" or response.family.may_be_overdispersed
-    for groups in (groups for groups in random.groupings[::-1] if not spread and groups.fixes(response.y)):
-        raise DataError(
-            f"{design.formula.outcome!r} does not vary inside any group of {groups.name!r}, so the variance "
-            "between groups is infinite. Keep one row of each group, and use nw.pooled."
-        )
-    for depth, level in enumerate(design.levels if has_fast_path(design) else ()):
+    spread = response.family.one_row_shows_spread
+    for groups in reversed(random.groupings):
+        if not spread and groups.fixes(response.y):
+            raise DataError(
+                f"{design.formula.outcome!r} does not vary inside any group of {groups.name!r}, so the "
+                "variance between groups is infinite. Keep one row of each group, and use nw.pooled."
+            )
+    if not has_fast_path(design):  # that estimator has a check of its own
+        return
+    for depth, level in enumerate(design.levels):
         own = random.levels == depth
         if not variances_identified(random.z[:, own], level.starts, random.blocks[own], spread):
             raise _not_identified(random)
@@ -206,11 +222,11 @@ def _nearly_settled(model: Model) -> tuple[Estimate, tuple[str, ...]] | None:
 
     A random slope on a far outlying value makes a group's integrand a step, which no rule follows closely.
     """
-    if not isinstance(model, BernoulliModel | QuadratureModel) or model.n_quad is not None:
+    if not isinstance(model, QuadratureModel) or model.n_quad is not None:
         return None
     fewer, most = LADDERS[len(model.blocks)][-2:]
     try:
-        coarse, fine = (replace(model, n_quad=points).fit() for points in (fewer, most))
+        coarse, fine = model.with_points(fewer).fit(), model.with_points(most).fit()
     except NoEstimate:
         return None
     changes = (fine.values - coarse.values) / standard_errors(fine.values, fine.cov, model.n_coef)
@@ -224,8 +240,10 @@ def _nearly_settled(model: Model) -> tuple[Estimate, tuple[str, ...]] | None:
     )
 
 
-def _explain(failure: NoEstimate, design: ModelFrame, response: Response) -> Exception:
+def _explain(failure: NoEstimate, design: ModelFrame, random: RandomPart, response: Response) -> Exception:
     """Return the error for a failed fit, with its cause where that is known."""
+    if failure.status == status.NOT_IDENTIFIED and not has_fast_path(design):
+        return _not_identified(random)
     if failure.status == status.SEPARATED:
         refuse_separation(design.fixed, response)
     if failure.status != status.NOT_CONVERGED:

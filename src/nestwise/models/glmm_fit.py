@@ -39,13 +39,13 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
 
         The groups differ only in that level's effects. Random slopes count at their predictors' means.
         """
-        self._require("logit", "odds ratios")
+        self._require_ratio("odds")
         return self._median_ratio
 
     @property
     def median_rate_ratio(self) -> pd.Series:
         """By level: the same for the rates of counts."""
-        self._require("log", "rate ratios")
+        self._require_ratio("rate")
         return self._median_ratio
 
     @property
@@ -54,14 +54,11 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
         variances = self.icc * self.residual_variance / (1 - self.icc.sum())
         return np.exp(np.sqrt(2 * variances) * special.ndtri(0.75))
 
-    def _icc_scale(self) -> str:
-        return " (log scale, at the mean count)" if self.link == "log" else " (latent scale)"
-
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
-        if self._ratio_name:
+        if self.wording.ratio:
             ratios = ", ".join(f"{name} {ratio:.3g}" for name, ratio in self._median_ratio.items())
-            facts[f"Median {self._ratio_name} ratio"] = ratios
+            facts[f"Median {self.wording.ratio} ratio"] = ratios
         points = f"adaptive quadrature, {self.n_quad} points for each random effect"
         return facts | {"Integration": "Laplace approximation" if self.n_quad == 1 else points}
 

@@ -101,17 +101,14 @@ class MultilevelFit(Fit):
             facts["Groups"] += f" ({self.singletons:,} with one row)"
         if self.design.level_weights is not None:
             facts["Effective sizes"] = _by_level(self.effective_sizes, ",.0f")
-        scale, shares, cumulative = self._icc_scale(), self.icc, self.icc_cumulative
+        scale = f" ({self.wording.icc_scale})" if self.wording.icc_scale else ""
+        shares, cumulative = self.icc, self.icc_cumulative
         if shares.equals(cumulative):
             return facts | {f"ICC{scale}": _by_level(shares, ".3f")}
         return facts | {
             f"ICC{scale}": f"{_by_level(shares, '.3f')} (each level's share of the variance)",
             "Cumulative ICC": f"{_by_level(cumulative, '.3f')} (the correlation of two members of one group)",
         }
-
-    def _icc_scale(self) -> str:
-        """Name the scale of the ICC in brackets, unless it is the outcome's own."""
-        return ""
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return super()._tables() | {"Variance components": self.varcomp}

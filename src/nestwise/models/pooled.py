@@ -10,14 +10,13 @@ from nestwise.design.matrices import Matrix, check_rank
 from nestwise.design.outcomes import Response, code_response
 from nestwise.errors import DataError, UsageError, caution, choose
 from nestwise.estimators.estimate import NoEstimate
-from nestwise.estimators.families import LINKS
+from nestwise.estimators.families import FAMILIES, choose_family
 from nestwise.estimators.parameters import RESIDUAL, coefficients
 from nestwise.estimators.single_level.generalised import GeneralisedModel
 from nestwise.estimators.single_level.pooled import CLUSTERED, UNCLUSTERED, PooledModel, SingleLevelModel
-from nestwise.inference.boundary import NO_DISPERSION, boundary_note
+from nestwise.inference.boundary import boundary_note
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.absorbing import informative_rows, varying_columns
-from nestwise.models.family_fit import model_name
 from nestwise.models.pooled_fit import GeneralisedPooledFit, PooledFit, SingleLevelFit
 from nestwise.models.reporting import fit_fields, no_maximum, on_boundary
 from nestwise.models.separation import refuse_separation
@@ -74,9 +73,10 @@ def pooled(
     >>> round(float(nw.pooled("mAch ~ meanses", pupils, cluster="school").bse["meanses"]), 2)
     0.33
     """
-    choose("family", family, ("gaussian", *LINKS))
+    choose("family", family, ("gaussian", *FAMILIES))
     choose("robust", robust, (False, True))
-    if family == "gaussian":
+    distribution = None if family == "gaussian" else choose_family(family, link)
+    if distribution is None:
         choose("The link of the family 'gaussian'", link, (None, "identity"))
     parsed = parse(formula)
     if parsed.random:
@@ -85,15 +85,15 @@ def pooled(
         raise UsageError(f"cov_type={cov_type!r} needs the column of the clusters, as in cluster='school'.")
     choose("cov_type", cov_type, (None, *UNCLUSTERED) if cluster is None else (None, *CLUSTERED))
     by_default = cov_type is None and not robust
-    may_be_overdispersed = family == "poisson" or bool(
-        parsed.counts
-    )  # real counts often vary more than these allow
+    may_be_overdispersed = bool(parsed.counts) or (
+        distribution is not None and distribution.may_be_overdispersed
+    )
     cluster = absorb if cluster is None and may_be_overdispersed and by_default else cluster
     usual = "robust" if robust or weights is not None else "model"
     cov_type = cov_type or ("auto" if cluster is not None or (may_be_overdispersed and by_default) else usual)
     groups, also = [] if cluster is None else [[cluster]], [] if absorb is None else [absorb]
     design = build_design(parsed, data, groups, weights, also)
-    response = None if family == "gaussian" else code_response(design, family, link)
+    response = None if distribution is None else code_response(design, distribution)
     design, response, model, notes = _model(design, response, absorb)
     try:
         estimate = model.fit()
@@ -105,13 +105,14 @@ def pooled(
             f"{model.spanning.sum():,} are too many. Use cov_type='jackknife' or 'stata'."
         )
     notes = design.notes() + tuple(said for note in notes for said in caution(note))
-    if estimate.status == status.BOUNDARY:
-        notes += on_boundary(boundary_note([NO_DISPERSION]))
+    if response is not None and estimate.status == status.BOUNDARY:
+        own = response.family.own_of(estimate.values, model.n_coef)
+        notes += on_boundary(boundary_note(response.family.boundary_causes(own)))
     fields = fit_fields(design, estimate, {"cov_type": cov_type}, notes)
     fields |= {"cluster": cluster, "absorb": absorb}
     if response is None:
         return PooledFit(title="Pooled least squares", model=model, **fields)
-    title = f"Pooled {model_name(response)} regression"
+    title = f"Pooled {response.family.wording.title} regression"
     return GeneralisedPooledFit(title=title, model=model, response=response, **fields)
 
 

@@ -11,6 +11,7 @@ from nestwise.analysis.imputations import averaged_by_row
 from nestwise.design.columns import complete_values, name_index
 from nestwise.errors import DataError, UsageError, choose
 from nestwise.estimators.estimate import KINDS, Refits
+from nestwise.estimators.families.wording import GAUSSIAN, Wording
 from nestwise.estimators.parameters import Role, positions, product_label
 from nestwise.inference.boundary import standard_errors
 from nestwise.inference.coefficients import inference
@@ -66,6 +67,11 @@ class Fit(AfterFit):
     def family(self) -> str:
         """The outcome's distribution: ``"gaussian"``, or the `family` that the call named."""
         return "gaussian"
+
+    @property
+    def wording(self) -> Wording:
+        """How a text speaks of the outcome's distribution: its title, its ratios and its scale."""
+        return GAUSSIAN
 
     @property
     def llf(self) -> float:

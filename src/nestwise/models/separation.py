@@ -10,10 +10,12 @@ def refuse_separation(fixed: Matrix, response: Response) -> None:
     """Raise an error that names the terms that predict the outcome perfectly, if there are any."""
     constant = [j for j, name in enumerate(fixed.names) if name == "Intercept"]
     found = separating_columns(response.family, fixed.values, response.y, response.offset, constant)
-    if names := [fixed.names[j] for j in found]:
-        who = f"{listing(names)} {'predicts' if len(names) == 1 else 'together predict'}"
-        what = "a count of zero" if response.family.link == "log" else "the outcome"
-        raise DataError(
-            f"{who} {what} perfectly in some or all rows (separation), so a coefficient is infinite. "
-            "Remove a term, merge sparse categories, or leave out the rows that it predicts."
-        )
+    if not found:
+        return
+    terms = listing([fixed.names[j] for j in found])
+    verb = "predicts" if len(found) == 1 else "together predict"
+    raise DataError(
+        f"{terms} {verb} {response.family.wording.separated} perfectly in some or all rows (separation), "
+        "so a coefficient is infinite. Remove a term, merge sparse categories, or leave out the rows that it "
+        "predicts."
+    )

@@ -13,6 +13,7 @@ from nestwise.design.columns import column_name, find_column, names_of
 from nestwise.design.formula import parse
 from nestwise.design.macro import by_reason
 from nestwise.errors import DataError, NestwiseWarning, UsageError, choose, listing
+from nestwise.estimators.families import STEP_ONE_FAMILIES
 from nestwise.estimators.single_level.least_squares import Unfit, UnitEstimate
 from nestwise.models.first_step import FirstStep
 from nestwise.models.unit_margins import marginal_effects
@@ -95,7 +96,8 @@ def twostep(
         choose("model", model, MODELS)
         if parsed.random:
             raise UsageError("Step one takes no random terms: every coefficient already varies by group.")
-        doubtful = weights or model == "poisson" or parsed.counts
+        family = STEP_ONE_FAMILIES.get(model)
+        doubtful = weights or parsed.counts or (family is not None and family.may_be_overdispersed)
         cov_type = cov_type or ("cr2" if cluster else "robust" if doubtful else "model")
         choose("cov_type", cov_type, ("cr2", "stata") if cluster else ("model", "robust"))
 

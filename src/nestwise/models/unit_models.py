@@ -13,7 +13,7 @@ from nestwise.design.build import ModelFrame
 from nestwise.design.outcomes import Response, code_response
 from nestwise.design.plain import PlainFormula
 from nestwise.errors import FitError, UsageError, choose
-from nestwise.estimators.families import LINKS
+from nestwise.estimators.families import STEP_ONE_FAMILIES
 from nestwise.estimators.single_level.least_squares import (
     LINEAR_STATS,
     Unfit,
@@ -21,15 +21,9 @@ from nestwise.estimators.single_level.least_squares import (
     fit_linear,
     row_space,
 )
-from nestwise.estimators.single_level.likelihood import LIKELIHOOD_STATS, fit_likelihood
+from nestwise.estimators.single_level.likelihood import fit_likelihood, likelihood_stats
 
-_FAMILIES = {
-    **{link: ("binomial", link) for link in LINKS["binomial"]},
-    **{f"o{link}": ("ordinal", link) for link in LINKS["ordinal"]},
-    "poisson": ("poisson", "log"),
-    "negbin": ("negbin", "log"),
-}
-MODELS = ("ols", *_FAMILIES)
+MODELS = ("ols", *STEP_ONE_FAMILIES)
 _ATTRIBUTES = {"r2": "rsquared", "r2_a": "rsquared_adj", "r2_p": "prsquared", "ll": "llf", "N": "nobs"}
 
 
@@ -50,20 +44,17 @@ def built_in(
     model: str, design: ModelFrame, cov_type: str, cluster: str | None, stats: Sequence[str]
 ) -> UnitModel:
     """Prepare one of `MODELS`."""
-    known = LINEAR_STATS if model == "ols" else LIKELIHOOD_STATS + ("dispersion",) * (model == "negbin")
+    family = STEP_ONE_FAMILIES.get(model)
+    known = LINEAR_STATS if family is None else likelihood_stats(family)
     for stat in stats:
         choose(f"A statistic of {model!r}", stat, known)
-    x, terms, outcome = design.fixed.values, list(design.fixed.names), ""
-    response = None if model == "ols" else code_response(design, *_FAMILIES[model])
+    x, terms = design.fixed.values, list(design.fixed.names)
+    response = None if family is None else code_response(design, family)
+    outcome = "" if response is None else response.family.wording.coding
     y = design.outcome() if response is None else response.y
     if response is not None and response.family.n_cuts:
-        slopes, outcome = (
-            [j for j, term in enumerate(terms) if term != "Intercept"],
-            " < ".join(response.labels),
-        )
+        slopes = [j for j, term in enumerate(terms) if term != "Intercept"]
         x, terms = x[:, slopes], [*(terms[j] for j in slopes), *response.family.own_names]
-    elif response is not None and response.event is not None:
-        outcome = f"the event is {response.event}"
     codes = None if cluster is None else pd.factorize(design.frame[cluster])[0]
 
     def fit(rows: slice) -> UnitEstimate:

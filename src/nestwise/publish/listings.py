@@ -9,9 +9,9 @@ def reference_listings() -> str:
     """Return a section of MyST for each ``estimators/NAME/reference.py``, labelled ``likelihood-NAME``."""
     sections = []
     for folder, code in _references().items():
-        name = folder.replace("_", "-")
+        title = "The families" if folder == "families" else f"{folder.replace('_', '-').capitalize()} models"
         sections.append(
-            f"({_label(folder)})=\n## {name.capitalize()} models\n\n"
+            f"({_label(folder)})=\n## {title}\n\n"
             f"`estimators/{folder}`\n\n"
             f"````{{code-block}} python\n:class: nw-listing\n\n{code}````\n"
         )

@@ -9,7 +9,6 @@ from nestwise.estimators.sampled.estimator import SampledModel
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
-from nestwise.models.family_fit import model_name
 from nestwise.models.first_step import FirstStep
 from nestwise.models.results import Fit
 from nestwise.planning.check.result import Check
@@ -130,7 +129,7 @@ def _mixed(fit: Fit) -> list[str]:
         "restricted maximum likelihood" if fit.estimate.kind == "REML" else "maximum likelihood",
     )
     if points := getattr(fit, "n_quad", 0):
-        kind = model_name(fit.response)  # type: ignore[attr-defined]
+        kind = fit.wording.title
         quadrature = f"adaptive Gauss-Hermite quadrature of {points} points (Liu & Pierce, 1994)"
         how += f", with {'the Laplace approximation' if points == 1 else quadrature}"
     offset = "".join(f", the offset {text}" for text in formula.offsets)

@@ -14,7 +14,7 @@ from nestwise.design.matrices import model_matrix, variables
 from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.contextual.estimator import COVARIATES
 from nestwise.estimators.edv import METHODS
-from nestwise.estimators.families import LINKS
+from nestwise.estimators.families import FAMILIES
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual import contextual
 from nestwise.models.contextual_fit import ContextualFit
@@ -143,12 +143,12 @@ def multilevel_rivals(
     inputs: Inputs, family: str, weights: str, cov_type: str, link: str = ""
 ) -> Rivals[Fit]:
     """Fit the multilevel model and two pooled ones. Two values, or ``cbind``, are binomial by default."""
-    choose("family", family, ("", "gaussian", *LINKS))
+    choose("family", family, ("", "gaussian", *FAMILIES))
     parsed, weighting = parse(inputs.formula), replace(inputs.survey, weights=weights).weighting
     family = family or ("binomial" if parsed.counts or _has_two_values(inputs.data, parsed) else "gaussian")
     if family == "gaussian" and (link or parsed.offsets):
         raise UsageError(
-            f"A linear model takes no link or offset. Give -p family: one of {', '.join(LINKS)}."
+            f"A linear model takes no link or offset. Give -p family: one of {', '.join(FAMILIES)}."
         )
     model = partial(mixed_model, inputs.formula, family, link or None)
     fit, notes = inputs.fit(model(cov_type, **weighting)), []

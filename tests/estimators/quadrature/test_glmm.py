@@ -130,7 +130,8 @@ def test_a_gross_outlier_counts_in_full():
 def test_jackknife_equals_refitting(groups, rtol):
     data, formula = draw(groups, 8, [1, 0, 0]), "y ~ x + (1 | g)"
     fit = nw.glmm(formula, data, cov_type="jackknife")
-    others = (nw.glmm(formula, data[data.g != g]) for g in range(groups))
+    # With a fixed rule a search ends ten times nearer to its maximum, which this tolerance needs.
+    others = (nw.glmm(formula, data[data.g != g], n_quad=fit.n_quad) for g in range(groups))
     shifts = [np.r_[f.params - fit.params, f.varcomp["estimate"] - fit.varcomp["estimate"]] for f in others]
     expected = np.sqrt((groups - 1) * np.mean(np.square(shifts), axis=0))
     assert_allclose(np.r_[fit.bse, fit.varcomp["se"]], expected, rtol=rtol)

@@ -12,7 +12,7 @@ from nestwise.estimators.crossed.laplace import LaplacePoint, LaplaceSurface
 from nestwise.estimators.crossed.model import CrossedModel
 from nestwise.estimators.estimate import Estimate, NoEstimate
 from nestwise.estimators.excess import allowing_for_excess
-from nestwise.estimators.families import Family, NegativeBinomial
+from nestwise.estimators.families import Family
 from nestwise.estimators.linear.scales import Satterthwaite
 from nestwise.estimators.single_level.glm import Basis
 from nestwise.inference.sandwich import Uncertainty
@@ -49,15 +49,11 @@ class LaplaceModel(CrossedModel):
 
     def fit(self) -> Estimate:
         surface, family = self._surface, self.family
-        spread, basis = (
-            family.link == "log" or family.may_be_overdispersed,
-            self._design[0] / np.sqrt(len(self.y)),
-        )
+        z, basis = self._standard_z[0], self._design[0] / np.sqrt(len(self.y))
+        spread = family.one_row_shows_spread
         if not (
             self._basis.identified.all()
-            and identified(
-                self._layout, self._roots, self._standard_z[0], basis, residual=False, diagonal=spread
-            )
+            and identified(self._layout, self._roots, z, basis, residual=False, diagonal=spread)
         ):
             raise NoEstimate(status.NOT_IDENTIFIED)
         constant, own = family.start(self.y, self._overall[-1], surface.offset)
@@ -74,7 +70,7 @@ class LaplaceModel(CrossedModel):
             raise NoEstimate(status.NOT_CONVERGED)
         point, bread = optimum.point, optimum.covariance()
         values, jacobian = self._values(point), self._jacobian(point)
-        code = status.BOUNDARY if isinstance(family, NegativeBinomial) and values[-1] == 0 else optimum.status
+        code = status.BOUNDARY if family.has_dispersion and values[-1] == 0 else optimum.status
         self._kept[point.position.tobytes()] = point
         cov = jacobian @ bread @ jacobian.T
         return Estimate(

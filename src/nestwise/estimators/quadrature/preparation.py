@@ -23,14 +23,14 @@ def check_points(n_quad: int | None, n_effects: int) -> None:
 
 def standardising(z: Floats, blocks: Integers) -> Floats:
     """Return the matrix (q, q) that makes the columns of each block of `z` orthogonal, with mean square 1."""
-    back = np.zeros((len(blocks),) * 2)
+    back = np.zeros((len(blocks), len(blocks)))
     for block in set(blocks):
         own = np.flatnonzero(blocks == block)
         if len(own) == 1:
             back[own[0], own[0]] = 1 / np.linalg.norm(z[:, own[0]])
-            continue
-        triangle = np.asarray(np.linalg.qr(z[:, own], mode="r"))
-        back[own[:, None], own] = np.linalg.inv(triangle) * np.sign(triangle.diagonal())
+        else:
+            triangle = np.asarray(np.linalg.qr(z[:, own], mode="r"))
+            back[np.ix_(own, own)] = np.linalg.inv(triangle) * np.sign(triangle.diagonal())
     return back * np.sqrt(len(z))
 
 
@@ -41,9 +41,14 @@ def variances_identified(z: Floats, starts: Integers, blocks: Integers, spread: 
     """
     if len(blocks) == 1:
         return spread or bool(run_sums(z[:, 0] != 0, starts).max() > 1)
+    q = len(blocks)
     columns, units = z @ standardising(z, blocks), unit_matrices(blocks)
     squares = (columns[:, :, None] * columns[:, None]).reshape(len(z), -1)
     sums = run_sums(squares, starts)
-    pairs = (sums.T @ sums - (not spread) * squares.T @ squares).reshape((len(blocks),) * 4)
-    gram = np.linalg.eigvalsh(np.einsum("sab,acbd,tcd->st", units, pairs, units))
-    return bool(gram[0] > 1e-10 * gram[-1])
+    pairs = sums.T @ sums  # the sum of z_ia z_ic z_kb z_kd over the pairs of rows i, k in a group
+    if not spread:
+        pairs -= squares.T @ squares
+    # They do if the covariances' derivatives by the entries of T are independent.
+    gram = np.einsum("sab,acbd,tcd->st", units, pairs.reshape(q, q, q, q), units)
+    values = np.linalg.eigvalsh(gram)
+    return bool(values[0] > 1e-10 * values[-1])

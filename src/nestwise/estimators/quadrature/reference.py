@@ -19,7 +19,7 @@ import numpy as np
 from scipy import special
 
 from nestwise.estimators.families import Family
-from nestwise.estimators.single_level.reference import log_density
+from nestwise.estimators.families.reference import log_density
 from nestwise.numerics.arrays import Floats, Integers
 
 

@@ -21,7 +21,7 @@ from nestwise.numerics.runs import run_sums
 _MANY_ROWS = 20_000
 
 
-class _Top(NamedTuple):
+class _FittedPredictor(NamedTuple):
     """A maximum: the linear predictor with absorbed constants but no offset, and the own parameters."""
 
     linear: Floats
@@ -59,12 +59,11 @@ class GeneralisedModel(SingleLevelModel):
             centre = np.average(self.x[:, slopes], axis=0, weights=precision)
             average = np.average(linear, weights=precision) - centre @ values
             values = np.insert(values, self.constant, average)
-            jacobian = np.insert(
-                np.pad(jacobian, ((0, 0), (0, 1))), self.constant, np.r_[-centre @ jacobian, 1], 0
-            )
+            constant_row = np.append(-centre @ jacobian, 1.0)
+            jacobian = np.insert(np.pad(jacobian, ((0, 0), (0, 1))), self.constant, constant_row, axis=0)
             bread = np.pad(bread, (0, 1))
             bread[-1, -1] = 1 / precision.sum()
-        point = _Top(linear, found.theta[self._basis.columns.shape[1] :])
+        point = _FittedPredictor(linear, found.theta[self._basis.columns.shape[1] :])
         llf, cov = float(self._weights @ found.rows.value), jacobian @ bread @ jacobian.T
         return Estimate(self, found.status, llf, values, cov, bread, jacobian, point=point)
 
@@ -93,7 +92,8 @@ class GeneralisedModel(SingleLevelModel):
 
     def working(self, estimate: Estimate) -> Working:
         if self.units is not None:
-            return self._working(np.maximum(-self.family.terms(self.y, *self._at(estimate))[2], 1e-300))
+            _, _, d2, _ = self.family.eta_derivatives(self.y, *self._at(estimate))
+            return self._working(np.maximum(-d2, 1e-300))
         design = self._glm_of(estimate).whitened(*self._at(estimate))[0]
         _, each, r = design.shape
         weights = None if self.weights is None else np.repeat(self.weights, each)
@@ -119,32 +119,32 @@ class GeneralisedModel(SingleLevelModel):
     @property
     def _tuned(self) -> bool:
         """Whether the kernel of the plain logistic regression applies."""
-        return self.family.logistic and self.units is None and not np.any(self.offset)
+        return self.family.is_plain_logistic and self.units is None and not np.any(self.offset)
 
     def _fit_tuned(self) -> Estimate:
         arrays = plain(self.x[None]), plain(self.y[None]), plain(self._weights), np.array([[0, len(self.y)]])
         coef, back, bread, _, deviance, code = (part[0] for part in regress_many(*arrays, True))
         if code != status.CONVERGED:
             raise NoEstimate(int(code))
-        point = _Top(self.x @ coef, NO_OWN)
+        point = _FittedPredictor(self.x @ coef, NO_OWN)
         return Estimate(self, int(code), -deviance / 2, coef, back @ bread @ back.T, bread, back, point=point)
 
     def _at(self, estimate: Estimate) -> tuple[Floats, Floats]:
+        """Return eta and the own parameters at the `estimate`."""
         return estimate.point.linear + self.offset, estimate.point.own
 
     def _glm_of(self, estimate: Estimate) -> Glm:
         """Return the likelihood in the coordinates of `estimate`."""
-        return (
-            Glm(self.family, self.x @ estimate.jacobian, self.y, self._weights) if self._tuned else self._glm
-        )
+        if self._tuned:
+            return Glm(self.family, self.x @ estimate.jacobian, self.y, self._weights)
+        return self._glm
 
     @cached_property
     def _basis(self) -> Basis:
         if self.units is None:
             return Basis.of(self.x[:, : self.n_coef - self.family.n_cuts], self.family)
-        return Basis.of(
-            absorbed.deviations(self.x[:, self._slopes], self.units, np.ones(len(self.y))), self.family
-        )
+        deviations = absorbed.deviations(self.x[:, self._slopes], self.units, np.ones(len(self.y)))
+        return Basis.of(deviations, self.family)
 
     @cached_property
     def _glm(self) -> Glm:

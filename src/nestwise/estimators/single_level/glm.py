@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestwise.estimators.families import Derivatives, Family, NegativeBinomial, Ordinal, Poisson
+from nestwise.estimators.families import Derivatives, Family
 from nestwise.estimators.single_level.least_squares import row_space
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -31,17 +31,22 @@ class Basis(NamedTuple):
     @classmethod
     def of(cls, x: Floats, family: Family) -> "Basis":
         """Standardise `x`. Beside cut points the columns are also centred, which shifts the cuts."""
-        (n, p), own, ordinal = x.shape, len(family.own_names), isinstance(family, Ordinal)
-        design = np.column_stack([x, np.ones(n)]) if ordinal else x
+        n, p = x.shape
+        own = len(family.own_parameters)
+        design = np.column_stack([x, np.ones(n)]) if family.n_cuts else x
         transform, identified = row_space(design) if design.size else (np.empty((0, 0)), np.empty(0, bool))
-        if ordinal:
+        if family.n_cuts:  # keep the directions that are orthogonal to the constant
             constant = design.sum(axis=0) @ transform
             transform = transform @ np.linalg.qr(constant[:, None], mode="complete").Q[:, 1:]
-        transform, r = transform * np.sqrt(n), transform.shape[1]
+        transform = transform * np.sqrt(n)
+        r = transform.shape[1]
         back = np.zeros((p + own, r + own))
-        back[:p, :r], back[p:, r:] = transform[:p], np.eye(own)
-        back[p:, :r] = -transform[p] if ordinal else 0.0
-        return cls(design @ transform, back, np.r_[identified[:p], np.full(own, identified[p:].all())])
+        back[:p, :r] = transform[:p]
+        back[p:, r:] = np.eye(own)
+        if family.n_cuts:
+            back[p:, :r] = -transform[p]
+        own_identified = np.full(own, identified[p:].all())
+        return cls(design @ transform, back, np.concatenate([identified[:p], own_identified]))
 
 
 def with_constant(x: Floats, family: Family) -> tuple[Floats, Floats | None]:
@@ -81,8 +86,9 @@ class GlmMaximum:
     @property
     def bread(self) -> Floats:
         """The inverse information. A dispersion of zero is held there."""
-        free = len(self.theta) - (self.status == status.BOUNDARY)
-        return np.pad(np.linalg.inv(self.information[:free, :free]), (0, len(self.theta) - free))
+        if self.status == status.BOUNDARY:
+            return np.pad(np.linalg.inv(self.information[:-1, :-1]), (0, 1))
+        return np.linalg.inv(self.information).astype(float, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +107,15 @@ class Glm:
 
     def maximum(self, start: Floats | None = None) -> GlmMaximum:
         """Search from `start`: the coefficients, the own parameters, and then any absorbed constants."""
-        if isinstance(self.family, NegativeBinomial) and start is None:
-            return self._from_poisson()
+        if start is None and (simpler := self.family.without_dispersion) is not None:
+            return self._from_no_dispersion(simpler)
         theta = self._start() if start is None else start.copy()
         step = np.zeros(len(theta))
         last: dict = {}
         with np.errstate(all="ignore"):  # a step that is too long gives NaN, and is halved
-            level, _ = maximise(self._evaluate, last, theta, step)
+            converged, _ = maximise(self._evaluate, last, theta, step)
             moving = self._change(step) > _MOVING
-        code = status.CONVERGED if level and not moving.any() else status.SEPARATED
+        code = status.CONVERGED if converged and not moving.any() else status.SEPARATED
         return GlmMaximum(code, theta[: self._size], last["eta"], last["rows"], last["information"], moving)
 
     def scores(self, rows: Derivatives) -> Floats:
@@ -125,17 +131,26 @@ class Glm:
 
         An ordinal row counts twice (m = 2), for its upper and its lower bound. A dispersion is held still.
         """
-        x, (_, d1, d2, _, by_upper, cross, _, twice) = self.columns, self.family.terms(self.y, eta, own)
+        x = self.columns
+        _, d1, d2, _, by_upper, eta_and_upper, _, upper_twice = self.family.terms(self.y, eta, own)
         if not self.family.n_cuts:
             root = np.sqrt(np.maximum(-d2, 1e-300))
             return (x * root[:, None])[:, None], (d1 / root)[:, None]
-        marks = np.eye(self.family.n_cuts + 2)[:, 1:-1]
-        lower, upper = (np.hstack([-x, marks[self.y.astype(int) + side]]) for side in (0, 1))
-        # Cholesky's factor [[a, b], [0, c]] of the curvature by the upper and the lower bound
-        a = np.sqrt(np.maximum(-twice, 0.0))
-        b, first = (np.divide(v, a, out=np.zeros(len(a)), where=a > 0) for v in (cross + twice, by_upper))
-        c = np.sqrt(np.maximum(-(d2 + 2 * cross + twice) - b * b, 0.0))
-        second = np.divide(-d1 - by_upper - b * first, c, out=np.zeros(len(a)), where=c > 0)
+
+        # A bound is a cut point less eta. These are the two bounds' derivatives by the parameters.
+        codes, indicators = self.y.astype(int), np.eye(self.family.n_cuts + 2)[:, 1:-1]
+        lower, upper = np.hstack([-x, indicators[codes]]), np.hstack([-x, indicators[codes + 1]])
+        # Moving eta is moving both bounds the other way, which gives the derivatives by the lower one.
+        by_lower = -d1 - by_upper
+        upper_and_lower = -(eta_and_upper + upper_twice)
+        lower_twice = d2 + 2 * eta_and_upper + upper_twice
+        # Minus the Hessian by the upper and the lower bound is R'R, with R = [[a, b], [0, c]]. The design is
+        # R times the bounds' derivatives, and the residuals are inv(R') times the score.
+        a = np.sqrt(np.maximum(-upper_twice, 0.0))
+        b = _ratio_or_zero(-upper_and_lower, a)
+        c = np.sqrt(np.maximum(-lower_twice - b * b, 0.0))
+        first = _ratio_or_zero(by_upper, a)
+        second = _ratio_or_zero(by_lower - b * first, c)
         design = np.stack([a[:, None] * upper + b[:, None] * lower, c[:, None] * lower], axis=1)
         return design, np.column_stack([first, second])
 
@@ -155,19 +170,17 @@ class Glm:
             return np.r_[constant * self.columns.mean(axis=0), own]
         return np.r_[np.zeros(self.columns.shape[1]), own, np.full(self.absorbed.max() + 1, constant)]
 
-    def _from_poisson(self) -> GlmMaximum:
-        """Fit the negative binomial, whose dispersion is zero unless its score there is positive."""
-        poisson = replace(self, family=Poisson()).maximum()
-        rows = self.family.derivatives(self.y, poisson.eta, np.zeros(1))
+    def _from_no_dispersion(self, simpler: Family) -> GlmMaximum:
+        """Fit the `simpler` family first. The dispersion stays zero unless its score there is positive."""
+        first = replace(self, family=simpler).maximum()
+        rows = self.family.derivatives(self.y, first.eta, np.zeros(1))
         score = self.weights @ rows.by_own[0, 0]
-        if poisson.status != status.CONVERGED or score <= 0:
-            code = status.BOUNDARY if poisson.status == status.CONVERGED else poisson.status
-            information = np.pad(poisson.information, (0, 1))
-            return replace(
-                poisson, status=code, theta=np.r_[poisson.theta, 0], rows=rows, information=information
-            )
-        start = np.r_[poisson.theta, min(2 * score / (self.weights @ rows.d2**2), 10)]  # by moments
-        return self.maximum(start)
+        if first.status == status.CONVERGED and score > 0:
+            by_moments = 2 * score / (self.weights @ rows.d2**2)
+            return self.maximum(np.append(first.theta, min(by_moments, 10)))
+        code = status.BOUNDARY if first.status == status.CONVERGED else first.status
+        theta, information = np.append(first.theta, 0.0), np.pad(first.information, (0, 1))
+        return replace(first, status=code, theta=theta, rows=rows, information=information)
 
     def _linear(self, theta: Floats) -> Floats:
         linear = self.columns @ theta[: self.columns.shape[1]]
@@ -176,7 +189,7 @@ class Glm:
     def _change(self, step: Floats) -> Floats:
         """Return how far `step` moves each row's linear predictor, against its cut points if it has any."""
         linear = self._linear(step)
-        if not isinstance(self.family, Ordinal):
+        if not self.family.n_cuts:
             return np.abs(linear)
         gaps = np.array(self.family.describe(self.y, step[self.columns.shape[1] : self._size])) - linear
         return np.where(np.isinf(gaps), 0.0, np.abs(gaps)).max(axis=0)
@@ -184,43 +197,57 @@ class Glm:
     def _constants(self, rows: Derivatives) -> tuple[Floats, Floats]:
         """Return the information of each absorbed constant, alone and with the other parameters."""
         assert self.absorbed is not None
-        mixed = [rows.d2, *(rows.d2 * self.columns.T)]
-        sums = np.column_stack([np.bincount(self.absorbed, -self.weights * part) for part in mixed]).astype(
-            float
-        )
-        return np.maximum(sums[:, 0], 1e-300), sums[:, 1:]
+        precision = -self.weights * rows.d2
+        diagonal = np.bincount(self.absorbed, precision)
+        border = np.empty((len(diagonal), self.columns.shape[1]))
+        for j, column in enumerate(self.columns.T):
+            border[:, j] = np.bincount(self.absorbed, precision * column)
+        return np.maximum(diagonal, 1e-300), border
 
     def _evaluate(self, last: dict, theta: Floats, step: Floats) -> tuple[float, float]:
-        x, w, r, size = self.columns, self.weights, self.columns.shape[1], self._size
+        """Evaluate as `maximise` asks, and keep in `last` what `GlmMaximum` needs."""
+        family, x, w = self.family, self.columns, self.weights
+        r, size = x.shape[1], self._size
         eta, own = self.offset + self._linear(theta), theta[r:size]
-        if isinstance(self.family, NegativeBinomial) and own[0] <= 0:
+        if family.has_dispersion and own[0] <= 0:
             return np.nan, np.nan
-        rows = self.family.derivatives(self.y, eta, own)
-        score, information = np.concatenate([(w * rows.d1) @ x, rows.by_own[0] @ w]), np.empty((size, size))
+        rows = family.derivatives(self.y, eta, own)
+        llf = float(w @ rows.value)
+        score = np.concatenate([(w * rows.d1) @ x, rows.by_own[0] @ w])
+        information = np.empty((size, size))
         information[:r, :r] = (x.T * (-w * rows.d2)) @ x
         information[r:, :r] = (rows.by_own[1] * -w) @ x
         information[:r, r:] = information[r:, :r].T
-        information[r:, r:] = -self.family.own_hessian(self.y, eta, own, w)
-        alone = 0.0
-        if self.absorbed is not None:
-            (diagonal, border), pull = self._constants(rows), np.bincount(self.absorbed, w * rows.d1)
+        information[r:, r:] = -family.own_hessian(self.y, eta, own, w)
+
+        constants_gain = 0.0
+        if self.absorbed is not None:  # eliminate the constants, whose own information is diagonal
+            diagonal, border = self._constants(rows)
+            constants_score = np.bincount(self.absorbed, w * rows.d1)
             information -= (border.T / diagonal) @ border
-            score, alone = score - (pull / diagonal) @ border, float(pull @ (pull / diagonal))
+            score = score - (constants_score / diagonal) @ border
+            constants_gain = float(constants_score @ (constants_score / diagonal))
         last.update(eta=eta, rows=rows, information=information)
+
+        if family.has_dispersion and np.linalg.det(information) <= 0:
+            information = information.copy()  # not concave here: take the dispersion by itself
+            information[r] = information[:, r] = 0.0
+            information[r, r] = max(w @ rows.by_own[0, 0] ** 2, 2 * abs(score[r]) / own[0])
         try:
-            if isinstance(self.family, NegativeBinomial) and np.linalg.det(information) <= 0:
-                information = information.copy()  # not concave here: take the dispersion by itself
-                information[r] = information[:, r] = 0.0
-                information[r, r] = max(w @ rows.by_own[0, 0] ** 2, 2 * abs(score[r]) / own[0])
             step[:size] = np.linalg.solve(information, score)
         except np.linalg.LinAlgError:
-            return float(w @ rows.value), np.nan
+            return llf, np.nan
         if self.absorbed is not None:
-            step[size:] = (pull - border @ step[:size]) / diagonal
-        decrement = float(score @ step[:size] + alone)
-        if self.family.link != "logit":  # an exponential punishes a long step, and is slow to come down from
-            step *= min(1.0, _LONGEST / np.abs(self._linear(step)[rows.d2 < -1e-8]).max(initial=1.0))
-        return float(w @ rows.value), decrement
+            step[size:] = (constants_score - border @ step[:size]) / diagonal
+        decrement = float(score @ step[:size] + constants_gain)
+        if not family.has_bounded_slope:  # an exponential punishes a long step, and is slow to come down from
+            longest = np.abs(self._linear(step)[rows.d2 < -1e-8]).max(initial=1.0)
+            step *= min(1.0, _LONGEST / longest)
+        return llf, decrement
+
+
+def _ratio_or_zero(numerator: Floats, denominator: Floats) -> Floats:
+    return np.divide(numerator, denominator, out=np.zeros(len(numerator)), where=denominator > 0)
 
 
 def separating_columns(
@@ -230,7 +257,7 @@ def separating_columns(
 
     The list is empty if there is no separation. The columns `constant` are always in the model.
     """
-    family = Poisson() if isinstance(family, NegativeBinomial) else family
+    family = family.without_dispersion or family
 
     def separate(columns: list[int]) -> bool:
         if not columns:

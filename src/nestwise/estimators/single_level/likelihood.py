@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nestwise.estimators.families import Binomial, Family, NegativeBinomial, Ordinal
+from nestwise.estimators.families import Family
 from nestwise.estimators.single_level.glm import Basis, Glm, GlmMaximum
 from nestwise.estimators.single_level.least_squares import (
     Unfit,
@@ -21,7 +21,13 @@ from nestwise.inference.sandwich import blank
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 
-LIKELIHOOD_STATS = ("r2_p", "ll", "ll_0", "df_m", "N")
+_STATS = ("r2_p", "ll", "ll_0", "df_m", "N")
+_LEFT_OUT = "rows left out because they are predicted perfectly"
+
+
+def likelihood_stats(family: Family) -> tuple[str, ...]:
+    """Name the statistics that a unit's fit has."""
+    return (*_STATS, "dispersion") if family.has_dispersion else _STATS
 
 
 def fit_likelihood(
@@ -38,14 +44,11 @@ def fit_likelihood(
     For an ordinal outcome x has no constant, and the cut points follow the coefficients. A cut point beside a
     category that the unit lacks is NaN.
     """
-    (n, p), w = x.shape, np.ones(len(y)) if weights is None else weights / weights.mean()
-    if _constant(family, y):
+    n, p = x.shape
+    w = np.ones(n) if weights is None else weights / weights.mean()
+    if family.is_degenerate(y):
         raise Unfit("the outcome is constant")
-    own_family, codes = family, y
-    if isinstance(family, Ordinal):
-        present = np.unique(y.astype(int))
-        codes = np.searchsorted(present, y).astype(float)
-        own_family = replace(family, scores=tuple(present))
+    own_family, codes, cut_places = family.on_present(y)
     basis, size = Basis.of(x, own_family), p + own_family.n_cuts
     rank = basis.columns.shape[1] + own_family.n_cuts
     if n <= rank or rank == 0:
@@ -55,15 +58,13 @@ def fit_likelihood(
 
     if found.status > status.BOUNDARY:
         keep = ~(found.moving & (found.rows.value > -1e-8))
-        if keep.all() or not keep.any() or _constant(family.take(keep), y[keep]):
+        if keep.all() or not keep.any() or family.take(keep).is_degenerate(y[keep]):
             raise Unfit("the predictors separate the outcomes, so the likelihood has no maximum")
-        arrays = (None if part is None else part[keep] for part in (x, y, offset, weights))
-        kept_clusters = None if clusters is None else clusters[keep]
-        rest = fit_likelihood(family.take(keep), *arrays, cov_type, kept_clusters)  # type: ignore[arg-type, call-arg]
-        remarks = (remark for remark in rest.remarks if not remark.startswith("rows left"))
-        return replace(
-            rest, remarks=(f"rows left out because they are predicted perfectly: {n - rest.nobs}", *remarks)
-        )
+        weights = None if weights is None else weights[keep]
+        clusters = None if clusters is None else clusters[keep]
+        rest = fit_likelihood(family.take(keep), x[keep], y[keep], offset[keep], weights, cov_type, clusters)
+        others = [remark for remark in rest.remarks if not remark.startswith(_LEFT_OUT)]
+        return replace(rest, remarks=(f"{_LEFT_OUT}: {n - rest.nobs}", *others))
 
     terms, identified = basis.back[:size], basis.identified[:size]
     coef, stats = np.where(identified, terms @ found.theta, np.nan), _statistics(glm, found, x)
@@ -79,32 +80,25 @@ def fit_likelihood(
         unit = UnitEstimate(
             coef, blank(errors.cov, ~identified), n, stats, df, single_cluster_remark(errors, identified)
         )
-    return unit.placed(_among_all_cuts(p, present, family.n_cuts)) if isinstance(family, Ordinal) else unit
-
-
-def _constant(family: Family, y: Floats) -> bool:
-    """Tell whether the outcome is so constant that the intercept or a cut point is infinite."""
-    if isinstance(family, Ordinal):
-        return bool(np.ptp(y) == 0)
-    return not y.any() or (isinstance(family, Binomial) and bool((y == family.sizes).all()))
+    if not family.n_cuts:
+        return unit
+    return unit.placed(np.concatenate([np.arange(p), np.where(cut_places < 0, -1, p + cut_places)]))
 
 
 def _statistics(glm: Glm, found: GlmMaximum, x: Floats) -> dict[str, float]:
     """What Stata stores. The null model has a constant or the cut points, and the offset."""
     n, family = len(glm.y), glm.family
-    if isinstance(family, NegativeBinomial) or np.ptp(glm.offset) > 0:
-        rows = replace(glm, columns=np.ones((n, int(not family.n_cuts)))).maximum().rows.value
+    if family.has_dispersion or np.ptp(glm.offset) > 0:  # then `start` is not the null model's maximum
+        null_columns = np.empty((n, 0)) if family.n_cuts else np.ones((n, 1))
+        null_rows = replace(glm, columns=null_columns).maximum().rows.value
     else:
         constant, own = family.start(glm.y, glm.weights)
-        rows = family.log_density(glm.y, np.full(n, constant), own)
-    ll, null = glm.weights @ found.rows.value, glm.weights @ rows
-    slopes = glm.columns.shape[1] - int(not family.n_cuts and np.ptp(x, axis=0).min() == 0)
-    stats = dict(zip(LIKELIHOOD_STATS, map(float, (1 - ll / null, ll, null, slopes, n)), strict=True))
-    return stats | {"dispersion": float(found.theta[-1])} if isinstance(family, NegativeBinomial) else stats
-
-
-def _among_all_cuts(slopes: int, present: np.ndarray, n_cuts: int) -> np.ndarray:
-    """Return where a unit's own estimates have each slope and each cut point of all categories, or -1."""
-    cuts = np.full(n_cuts, -1)
-    cuts[present[:-1]] = np.where(np.diff(present) == 1, slopes + np.arange(len(present) - 1), -1)
-    return np.concatenate([np.arange(slopes), cuts])
+        null_rows = family.log_density(glm.y, np.full(n, constant), own)
+    ll, null = glm.weights @ found.rows.value, glm.weights @ null_rows
+    slopes = glm.columns.shape[1]
+    if not family.n_cuts and np.ptp(x, axis=0).min() == 0:  # one column is the constant
+        slopes -= 1
+    values = [1 - ll / null, ll, null, slopes, n]
+    if family.has_dispersion:
+        values.append(found.theta[-1])
+    return dict(zip(likelihood_stats(family), map(float, values), strict=True))

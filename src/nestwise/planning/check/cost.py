@@ -6,7 +6,6 @@ right only to a factor of two or three.
 
 from nestwise.design.build import ModelFrame
 from nestwise.estimators.estimate import Estimate
-from nestwise.estimators.quadrature.bernoulli.estimator import BernoulliModel
 from nestwise.inference.jackknife import EXACT_REFITS
 
 
@@ -14,7 +13,7 @@ def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) ->
     """Return the cost of fitting the model of `estimate` to one more sample on `design`."""
     model, rows, groups = estimate.model, len(design.rows), [len(level) for level in design.levels]
     squares, effects = model.n_coef**2, len(getattr(model, "blocks", [0]))
-    points, binary = getattr(model, "n_quad", 0), isinstance(model, BernoulliModel)
+    points, binary = getattr(model, "n_quad", 0), getattr(model, "is_tuned", False)
     each_refit = 0.25  # of a fit, since it starts from the whole sample's maximum
     if not groups:
         cost = rows * (4e-4 + 1e-5 * squares)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nestwise.estimators.estimate import MANY, Refits
-from nestwise.estimators.quadrature.bernoulli.estimator import fit_many
+from nestwise.estimators.quadrature.model import fit_many
 from nestwise.numerics.arrays import Floats
 from nestwise.planning.plan.arms import Arms
 from nestwise.simulation.populations.two_level import Samples

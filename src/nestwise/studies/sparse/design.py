@@ -10,7 +10,7 @@ import numpy as np
 from nestwise import limits
 from nestwise.errors import DataError, choose
 from nestwise.estimators.linear import estimator as linear
-from nestwise.estimators.quadrature.bernoulli import estimator as logistic
+from nestwise.estimators.quadrature import model as logistic
 from nestwise.estimators.quadrature.preparation import check_points
 from nestwise.estimators.single_level import pooled
 from nestwise.simulation.populations.two_level import TERMS, Samples

@@ -31,6 +31,11 @@ def centre_points(
     """Move `mode` (3,) to the mode of rows `first` to `last`, by damped Newton steps.
 
     Sets the upper triangle of `scale` (3, 3) to C, and ``complement[i]`` to 1 - p_i at the mode.
+
+    With u_i a row's loadings, the gradient and the curvature are
+
+        g = h'(v) = sum_i power_i (1 - p_i) u_i - v
+        H = -h''(v) = sum_i power_i p_i (1 - p_i) u_i u_i' + I
     """
     for _ in range(500):
         m0, m1, m2 = mode[0], mode[1], mode[2]
@@ -47,7 +52,7 @@ def centre_points(
             h00, h11, h22 = h00 + w * u0 * u0, h11 + w * u1 * u1, h22 + w * u2 * u2
             h01, h02, h12 = h01 + w * u0 * u1, h02 + w * u0 * u2, h12 + w * u1 * u2
 
-        # C by Gram-Schmidt on the unit vectors, in the inner product of -h''.
+        # H = R'R by Cholesky's method, and C = inv(R). Written out, this stays in the processor's registers.
         c00 = 1 / math.sqrt(h00)
         r01, r02 = h01 * c00, h02 * c00
         c11 = 1 / math.sqrt(h11 - r01 * r01)
@@ -58,6 +63,7 @@ def centre_points(
         scale[0, 0], scale[0, 1], scale[0, 2] = c00, c01, c02
         scale[1, 1], scale[1, 2], scale[2, 2] = c11, c12, c22
 
+        # Newton's step is s = C t, where t = C'g is that step in posterior standard deviations.
         t0, t1, t2 = c00 * g0, c01 * g0 + c11 * g1, c02 * g0 + c12 * g1 + c22 * g2
         if not t0 * t0 + t1 * t1 + t2 * t2 > tolerance * tolerance:
             return
@@ -87,6 +93,15 @@ def add_movement(
     It vanishes when the quadrature is exact, and is what makes the score right for few points, down
     to the Laplace approximation.
 
+    The group's log-likelihood is log det(C) + log sum_k w_k exp(h(m + C t_k)). Let E be the mean over the
+    weighted points, and M the symmetric matrix with the upper triangle of I + E[C'h'(v) t']. When m and the
+    curvature H change, the log-likelihood changes by
+
+        E[h'(v)]'dm - tr(P dH),   where P = C M C' / 2.
+
+    H depends on the parameters directly and through m. And since h'(m) stays 0, dm is inv(H) times the
+    direct change of h'(m).
+
     Parameters
     ----------
     moments : (4, 4)
@@ -96,8 +111,9 @@ def add_movement(
     work : (4, 4, 3)
         Scratch space.
     """
-    slope, standard, by_curvature, partial = work[0], work[1], work[2], work[3]
-    # slope[f] = E[f h'(v)], and standard[f] = E[f C'h'(v)] with (1, t) in the place of f.
+    slope, whitened, by_curvature, scratch = work[0], work[1], work[2], work[3]
+
+    # slope[f] = E[f h'(v)], where h'(v) = sum_i power_i (1 - p_i) u_i - v.
     for f in range(WIDTH + 1):
         for a in range(WIDTH):
             slope[f, a] = -moments[f, 1 + a]
@@ -105,48 +121,56 @@ def add_movement(
         for f in range(WIDTH + 1):
             for a in range(WIDTH):
                 slope[f, a] += residual[f, i] * loading[a, i]
+
+    # whitened[0] = E[C'h'], and whitened[1 + f] = E[t_f C'h'], by back-substitution in C t = v - m.
     for f in range(WIDTH + 1):
         for a in range(WIDTH):
-            standard[f, a] = _dot(scale[0, a], scale[1, a], scale[2, a], slope, f)
+            whitened[f, a] = _dot(scale[0, a], scale[1, a], scale[2, a], slope, f)
     for f in range(WIDTH - 1, -1, -1):
         for a in range(WIDTH):
-            total = standard[1 + f, a] - mode[f] * standard[0, a]
+            total = whitened[1 + f, a] - mode[f] * whitened[0, a]
             for b in range(f + 1, WIDTH):
-                total -= scale[f, b] * standard[1 + b, a]
-            standard[1 + f, a] = total / scale[f, f]
+                total -= scale[f, b] * whitened[1 + b, a]
+            whitened[1 + f, a] = total / scale[f, f]
 
-    # The log-likelihood changes by -tr(by_curvature dH) when the curvature H = -h''(m) changes by dH.
+    # by_curvature = P = C (M / 2) C'. The room of `slope` is free again, and takes M / 2.
+    half_m = slope
     for a in range(WIDTH):
-        for b in range(a + 1):
-            slope[a, b] = slope[b, a] = 0.5 * (standard[1 + a, b] + (a == b))
+        for b in range(a):
+            half_m[a, b] = half_m[b, a] = 0.5 * whitened[1 + a, b]
+        half_m[a, a] = 0.5 * (whitened[1 + a, a] + 1.0)
     for a in range(WIDTH):
         for b in range(WIDTH):
-            partial[a, b] = _dot(scale[a, 0], scale[a, 1], scale[a, 2], slope, b)
+            scratch[a, b] = _dot(scale[a, 0], scale[a, 1], scale[a, 2], half_m, b)
     for a in range(WIDTH):
         for b in range(WIDTH):
-            by_curvature[a, b] = _dot(scale[b, 0], scale[b, 1], scale[b, 2], partial, a)
+            by_curvature[a, b] = _dot(scale[b, 0], scale[b, 1], scale[b, 2], scratch, a)
 
-    # It changes by a' H dm when the mode changes by dm. `third` holds log p's third derivative.
+    # Differentiate -tr(P H) = -sum_i w_i u_i'P u_i - tr(P), where w_i = power_i p_i (1 - p_i). By the row's
+    # logit that gives -third, with third = w_i (1 - 2 p_i) u_i'P u_i; by its loadings, at a fixed logit,
+    # -2 w_i b with b = P u_i; and by the mode -k, with k = sum_i third u_i.
     k0 = k1 = k2 = 0.0
     for i in range(first, last):
         u0, u1, u2 = loading[0, i], loading[1, i], loading[2, i]
         w = power[i] * complement[i] * (1 - complement[i])
-        b0, b1, b2 = (
-            _dot(u0, u1, u2, by_curvature, 0),
-            _dot(u0, u1, u2, by_curvature, 1),
-            _dot(u0, u1, u2, by_curvature, 2),
-        )
+        b0 = _dot(u0, u1, u2, by_curvature, 0)
+        b1 = _dot(u0, u1, u2, by_curvature, 1)
+        b2 = _dot(u0, u1, u2, by_curvature, 2)
         third = w * (2 * complement[i] - 1) * (u0 * b0 + u1 * b1 + u2 * b2)
         k0, k1, k2 = k0 + third * u0, k1 + third * u1, k2 + third * u2
         residual[0, i] -= third
         residual[1, i] -= third * mode[0] + 2 * w * b0
         residual[2, i] -= third * mode[1] + 2 * w * b1
         residual[3, i] -= third * mode[2] + 2 * w * b2
+
+    # The whole derivative by the mode is E[h'] - k. So with a = inv(H) (E[h'] - k) = C C'(E[h'] - k), what is
+    # left is to differentiate a'h'(m) = sum_i r_i a'u_i - a'm, where r_i = power_i (1 - p_i). By the row's
+    # logit that gives -shift, with shift = w_i a'u_i; and by its loadings, at a fixed logit, r_i a.
     for a in range(WIDTH):
-        partial[0, a] = standard[0, a] - (scale[0, a] * k0 + scale[1, a] * k1 + scale[2, a] * k2)
-    a0 = _dot(scale[0, 0], scale[0, 1], scale[0, 2], partial, 0)
-    a1 = _dot(scale[1, 0], scale[1, 1], scale[1, 2], partial, 0)
-    a2 = _dot(scale[2, 0], scale[2, 1], scale[2, 2], partial, 0)
+        scratch[0, a] = whitened[0, a] - (scale[0, a] * k0 + scale[1, a] * k1 + scale[2, a] * k2)
+    a0 = _dot(scale[0, 0], scale[0, 1], scale[0, 2], scratch, 0)
+    a1 = _dot(scale[1, 0], scale[1, 1], scale[1, 2], scratch, 0)
+    a2 = _dot(scale[2, 0], scale[2, 1], scale[2, 2], scratch, 0)
     for i in range(first, last):
         r = power[i] * complement[i]
         shift = r * (1 - complement[i]) * (loading[0, i] * a0 + loading[1, i] * a1 + loading[2, i] * a2)
@@ -158,4 +182,5 @@ def add_movement(
 
 @inlined
 def _dot(a: float, b: float, c: float, matrix: Floats, row: int) -> float:
+    """Return the product of the vector (a, b, c) and a `row` of `matrix`."""
     return a * matrix[row, 0] + b * matrix[row, 1] + c * matrix[row, 2]

@@ -4,6 +4,12 @@ The random effects are S v, with v standard normal and S the symmetric square ro
 Unlike a Cholesky factor, S needs no pivoting when a variance goes to zero, so a boundary maximum is an
 ordinary stationary point. With f = (1, v), the logit is a sum of products
 ``theta[parameter] * columns[column] * f[factor]``, one for each row of `products`.
+
+A signed row has the log probability log p, whose derivatives by the logit are 1 - p and -p (1 - p). So with
+E the posterior mean over a group's points, and d = column * f[factor] the logit's derivative by a parameter,
+
+    score = sum_i E[(1 - p_i) d_i] + what the points' moving adds (see `adaptation`)
+    information = sum_i E[p_i (1 - p_i) d_i d_i'] - Var[sum_i (1 - p_i) d_i]      (Louis 1982)
 """
 
 import math
@@ -84,7 +90,8 @@ def evaluate(
     curvature, complement_at_mode, power = by_row[_CURVATURE:_AT_MODE], by_row[_AT_MODE], by_row[_POWER]
     weighted = False
     for i in range(n_rows):
-        power[i], weighted = row_weights[i], weighted | (abs(row_weights[i] - 1) > 1e-14)
+        power[i] = row_weights[i]
+        weighted |= abs(row_weights[i] - 1) > 1e-14
     for a in range(len(products)):
         value, column, factor = theta[products[a, 0]], products[a, 1], products[a, 2]
         for i in range(n_rows):
@@ -97,12 +104,8 @@ def evaluate(
     complement, sums = by_point[_COMPLEMENT:_SUMS], by_point[_SUMS:scores_at]
     point_scores = by_point[scores_at:-_MARGIN]
     f.fill(1.0)
-    mode, scale, moments, work = (
-        np.empty(WIDTH),
-        np.zeros((WIDTH, WIDTH)),
-        np.zeros((4, 4)),
-        np.empty((4, 4, 3)),
-    )
+    mode, scale = np.empty(WIDTH), np.zeros((WIDTH, WIDTH))
+    moments, work = np.zeros((4, 4)), np.empty((4, 4, 3))
     gradient.fill(0.0)
     scores.fill(0.0)
     if informed:
@@ -113,15 +116,18 @@ def evaluate(
         first, last = starts[j], starts[j + 1]
         if first == last:
             continue
+
+        # Place the points.
         for a in range(WIDTH):
             mode[a] = modes[j, a]
         centre_points(offset, loading, power, first, last, tolerance, mode, scale, complement_at_mode)
         for a in range(WIDTH):
             modes[j, a] = mode[a]
         _place(rule, mode, scale, f, weight, likelihood)
-        own = _cap_outliers(linear, power, first, last, mode)
-        logged = last - first > _CHUNK or mode[0] ** 2 + mode[1] ** 2 + mode[2] ** 2 > _FAR**2
 
+        # Sum over them. A product that might underflow is moved to the log scale, chunk by chunk.
+        group_llf = _cap_outliers(linear, power, first, last, mode)
+        logged = last - first > _CHUNK or mode[0] ** 2 + mode[1] ** 2 + mode[2] ** 2 > _FAR**2
         sums.fill(0.0)
         for top in range(first, last, _CHUNK):
             bottom = min(top + _CHUNK, last)
@@ -133,9 +139,10 @@ def evaluate(
                 _accumulate(columns, power, top, bottom, complement, sums)
             if logged and not weighted:
                 _take_logarithms(weight, likelihood)
-        own += _normalise(weight, likelihood, logged or weighted)
-        llf += group_weights[j] * (own + math.log(scale[0, 0] * scale[1, 1] * scale[2, 2]))
+        group_llf += _normalise(weight, likelihood, logged or weighted)
+        llf += group_weights[j] * (group_llf + math.log(scale[0, 0] * scale[1, 1] * scale[2, 2]))
 
+        # Take each row's posterior means. With several chunks, the complements must be computed again.
         for top in range(first, last, _CHUNK):
             bottom = min(top + _CHUNK, last)
             if last - first > _CHUNK:
@@ -146,6 +153,7 @@ def evaluate(
         if informed:
             _subtract_score_variance(products, f, weight, group_weights[j], sums, point_scores, information)
 
+        # Allow for the points' moving, and sum the rows' parts of the score.
         _posterior_moments(f, weight, moments)
         add_movement(loading, power, first, last, mode, scale, complement_at_mode, moments, residual, work)
         for i in range(first, last):
@@ -164,14 +172,8 @@ def evaluate(
 def _place(rule: Floats, mode: Floats, scale: Floats, f: Floats, weight: Floats, likelihood: Floats) -> None:
     """Set the points v = m + C t, and start `weight` at the log of all that does not involve the rows."""
     m0, m1, m2 = mode[0], mode[1], mode[2]
-    c00, c01, c02, c11, c12, c22 = (
-        scale[0, 0],
-        scale[0, 1],
-        scale[0, 2],
-        scale[1, 1],
-        scale[1, 2],
-        scale[2, 2],
-    )
+    c00, c01, c02 = scale[0, 0], scale[0, 1], scale[0, 2]
+    c11, c12, c22 = scale[1, 1], scale[1, 2], scale[2, 2]
     for k in range(len(weight)):
         v0 = m0 + c00 * rule[0, k] + c01 * rule[1, k] + c02 * rule[2, k]
         v1 = m1 + c11 * rule[1, k] + c12 * rule[2, k]
@@ -190,9 +192,8 @@ def _cap_outliers(linear: Floats, power: Floats, first: int, last: int, mode: Fl
     total = 0.0
     for i in range(first, last):
         u0, u1, u2 = linear[1, i], linear[2, i], linear[3, i]
-        highest = (
-            linear[0, i] + u0 * mode[0] + u1 * mode[1] + u2 * mode[2] + _FAR * (abs(u0) + abs(u1) + abs(u2))
-        )
+        at_mode = linear[0, i] + u0 * mode[0] + u1 * mode[1] + u2 * mode[2]
+        highest = at_mode + _FAR * (abs(u0) + abs(u1) + abs(u2))
         if highest < -25:
             total += power[i] * (highest + 25)
             linear[0, i] -= highest + 25
@@ -218,10 +219,11 @@ def _add_logarithms(
 ) -> None:
     """Do the same with each probability raised to its row's `power`, on the log scale of `weight`."""
     for i in range(top, bottom):
-        offset, u0, u1, u2, own = linear[0, i], linear[1, i], linear[2, i], linear[3, i], power[i]
+        offset, u0, u1, u2 = linear[0, i], linear[1, i], linear[2, i], linear[3, i]
+        row_power = power[i]
         for k in range(len(weight)):
             p, not_p = probabilities(offset + u0 * f[1, k] + u1 * f[2, k] + u2 * f[3, k])
-            weight[k] += own * vector_log(p)
+            weight[k] += row_power * vector_log(p)
             complement[i - top, k] = not_p
 
 
@@ -251,6 +253,7 @@ def _accumulate(
 
 @inlined
 def _take_logarithms(weight: Floats, likelihood: Floats) -> None:
+    """Move the product so far from `likelihood` into the logarithms of `weight`."""
     for k in range(len(weight)):
         weight[k] += math.log(likelihood[k])
         likelihood[k] = 1.0
@@ -285,7 +288,10 @@ def _expect(
     residual: Floats,
     curvature: Floats,
 ) -> None:
-    """Set each row's posterior means E[(1 - p) f] and E[p (1 - p) f f'], the latter as a packed triangle."""
+    """Set each row's posterior means E[(1 - p) f] and E[p (1 - p) f f'], the latter as a packed triangle.
+
+    The sums r and w are numbered by the entries of f. They are scalars so that the loop vectorises.
+    """
     for i in range(top, bottom):
         r0 = r1 = r2 = w00 = w10 = w11 = w20 = w21 = w22 = 0.0
         for k in range(len(weight)):
@@ -304,13 +310,15 @@ def _expect(
         for k in range(len(weight)):
             r = weight[k] * complement[i - top, k] * f[3, k]
             w = r - r * complement[i - top, k]
-            r3, w30, w31, w32, w33 = r3 + r, w30 + w, w31 + w * f[1, k], w32 + w * f[2, k], w33 + w * f[3, k]
+            r3, w30 = r3 + r, w30 + w
+            w31, w32, w33 = w31 + w * f[1, k], w32 + w * f[2, k], w33 + w * f[3, k]
         residual[3, i] = r3
         curvature[6, i], curvature[7, i], curvature[8, i], curvature[9, i] = w30, w31, w32, w33
 
 
 @inlined
 def _posterior_moments(f: Floats, weight: Floats, moments: Floats) -> None:
+    """Write E[v] and E[v v'] into their places in `moments`, which is E[f f']."""
     m0 = m1 = m2 = s00 = s01 = s02 = s11 = s12 = s22 = 0.0
     for k in range(len(weight)):
         w, v0, v1, v2 = weight[k], f[1, k], f[2, k], f[3, k]
@@ -356,13 +364,15 @@ def _subtract_score_variance(
 def _add_complete_information(
     columns: Floats, products: Integers, curvature: Floats, information: Floats
 ) -> None:
+    """Add sum_i E[p_i (1 - p_i) d_i d_i'] to the lower triangle of `information`, and mirror it."""
     for a in range(len(products)):
         for b in range(len(products)):
             row, column = products[a, 0], products[b, 0]
             if column > row:
                 continue
             high, low = max(products[a, 2], products[b, 2]), min(products[a, 2], products[b, 2])
-            left, right, packed = products[a, 1], products[b, 1], high * (high + 1) // 2 + low
+            packed = high * (high + 1) // 2 + low
+            left, right = products[a, 1], products[b, 1]
             total = 0.0
             for i in range(curvature.shape[1]):
                 total += columns[left, i] * columns[right, i] * curvature[packed, i]

@@ -16,15 +16,12 @@ from typing import Self
 
 import numpy as np
 
-from nestwise.estimators import densities
-from nestwise.estimators.families import NO_OWN, Family, NegativeBinomial
-from nestwise.estimators.quadrature.general.derivatives import differentiate
-from nestwise.estimators.quadrature.general.modes import find_modes
+from nestwise.estimators.families import NO_OWN, Family
+from nestwise.estimators.quadrature.general.integral import integrate
 from nestwise.estimators.quadrature.general.rows import Hierarchy
-from nestwise.estimators.quadrature.general.sums import sum_points
 from nestwise.numerics import hermite
 from nestwise.numerics.arrays import Floats, plain
-from nestwise.numerics.compile import kernel
+from nestwise.numerics.runs import run_sums
 
 
 class NestedLikelihood:
@@ -55,24 +52,31 @@ class NestedLikelihood:
         tree: Hierarchy,
         cluster_weights: Floats,
     ) -> None:
-        (n, q), groups = z.shape, len(tree.group_weights)
-        self.family, self.x, self.z, self.y, self.offset = family, x, plain(z), plain(y), offset
-        self.units, self.tree, self.modes = units, tree, np.zeros((q, groups))
+        n, q = z.shape
+        self.family, self.units, self.tree = family, units, tree
+        self.x, self.z, self.y, self.offset = x, plain(z), plain(y), offset
         self.entries = slice(x.shape[1], x.shape[1] + len(units))
-        self._flat_units, self._starts = units.reshape(len(units), -1), tree.starts[tree.clusters].astype(int)
-        self._cluster_weights, self._ones = cluster_weights, np.ones(n)
+        self.modes = np.zeros((q, len(tree.group_weights)))
+        self._flat_units = units.reshape(len(units), -1)
+        self._cluster_starts = tree.starts[tree.clusters].astype(int)
+        self._cluster_weights = cluster_weights
         self.weights = tree.row_weights[:n] * tree.group_weights[tree.owners[:n]]
-        self.weights *= cluster_weights.repeat(self._starts[1:] - self._starts[:-1])
-        # What no own parameter enters.
-        self._constants = family.constant(y, NO_OWN)[0]
-        self._outcome = np.empty((2, n)) if family.own_names else np.array(family.describe(y, NO_OWN), float)
+        self.weights *= cluster_weights.repeat(np.diff(self._cluster_starts))
+
+        self._fixed_terms = family.fixed_terms(y)
+        self._has_own, self._has_dispersion = bool(family.own_parameters), family.has_dispersion
+        self._outcome = np.empty((2, n))  # each row's `first` and `second`
+        if not self._has_own:
+            self._outcome[0], self._outcome[1] = family.describe(y, NO_OWN)
 
     def without(self, cluster: int) -> Self:
         """Return the likelihood in which `cluster` has no weight."""
         rest = copy(self)
-        rest.modes, rest.weights = self.modes.copy(), self.weights.copy()
+        rest.modes = self.modes.copy()
         rest._cluster_weights = self._cluster_weights.copy()
-        rest._cluster_weights[cluster] = rest.weights[self._starts[cluster] : self._starts[cluster + 1]] = 0
+        rest._cluster_weights[cluster] = 0.0
+        rest.weights = self.weights.copy()
+        rest.weights[self._cluster_starts[cluster] : self._cluster_starts[cluster + 1]] = 0.0
         return rest
 
     def root(self, theta: Floats) -> Floats:
@@ -81,63 +85,41 @@ class NestedLikelihood:
 
     def evaluate(self, theta: Floats, points: int) -> tuple[float, Floats]:
         """Return the log-likelihood and its gradient, with so many `points` for each effect."""
-        logliks, constants, by_row, by_own = self._parts(theta, points)
-        by_root = self._flat_units.dot(by_row[:-2].dot(self.z).ravel())
-        gradient = np.concatenate([by_row[-2].dot(self.x), by_root, by_own.dot(self._ones)])
+        logliks, constants, by_loadings, by_offset, by_own = self._parts(theta, points)
+        by_root = self._flat_units.dot(by_loadings.dot(self.z).ravel())
+        gradient = np.concatenate([by_offset.dot(self.x), by_root, by_own.sum(axis=1)])
         return logliks.dot(self._cluster_weights) + constants.dot(self.weights), gradient
 
     def by_cluster(self, theta: Floats, points: int) -> tuple[Floats, Floats]:
         """Return each cluster's part (clusters,) and (clusters, parameters) of `evaluate`."""
-        logliks, constants, by_row, by_own = self._parts(theta, points)
-        by_root = np.einsum("na,eab,bn->ne", self.z, self.units, by_row[:-2])
-        rows = np.column_stack([constants * self.weights, self.x * by_row[-2, :, None], by_root, by_own.T])
-        sums = np.add.reduceat(rows, self._starts[:-1])
-        return logliks * self._cluster_weights + sums[:, 0], sums[:, 1:]
+        logliks, constants, by_loadings, by_offset, by_own = self._parts(theta, points)
+        by_root = np.einsum("na,eab,bn->ne", self.z, self.units, by_loadings)
+        scores = np.column_stack([self.x * by_offset[:, None], by_root, by_own.T])
+        logliks = logliks * self._cluster_weights + run_sums(constants * self.weights, self._cluster_starts)
+        return logliks, run_sums(scores, self._cluster_starts)
 
-    def _parts(self, theta: Floats, points: int) -> tuple[Floats, Floats, Floats, Floats]:
-        """Return the clusters' sums and the rows' constants, and the rows' weighted derivatives."""
-        family, tree, free, q = self.family, self.tree, theta[self.entries.stop :], len(self.modes)
-        outcome, constants = self._outcome, self._constants
-        if len(free):
-            own, jacobian = family.natural(free)
-            outcome[0], outcome[1] = family.describe(self.y, own)
-        fixed = self.x.dot(theta[: self.entries.start])
+    def _parts(self, theta: Floats, points: int) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """Return the clusters' log integrals, the rows' constants, and the rows' weighted derivatives.
+
+        Those are by the loadings (q, rows), the offset (rows,) and the free own parameters (own, rows).
+        """
+        family, tree, q = self.family, self.tree, len(self.modes)
+        if self._has_own:
+            own, own_slopes = family.natural(theta[self.entries.stop :])
+            self._outcome[0], self._outcome[1] = family.describe(self.y, own)
+        offset = self.x.dot(theta[: self.entries.start]) + self.offset
         rules = hermite.product(tree.n_inner, points), hermite.product(q - tree.n_inner, points)
-        logliks, by_row = _integrate(
-            *family.codes, outcome, fixed + self.offset, self.z, self.root(theta), tree, self.modes, *rules
-        )
-        if isinstance(family, NegativeBinomial):
-            table = densities.rising(self.y, float(own[0]))
-            constants, by_row[-1] = constants + table[0], by_row[-1] + table[1]
+        arrays = self._outcome, offset, self.z, self.root(theta)
+        logliks, by_row = integrate(family.density, self._has_own, *arrays, tree, self.modes, *rules)
+
+        by_loadings, by_offset, by_second = by_row[:q], by_row[q], by_row[q + 1]  # views
+        constants = self._fixed_terms
+        if self._has_dispersion:
+            terms = family.dispersion_terms(self.y, own)
+            constants = constants + terms[0]
+            by_second += terms[1]
         by_row *= self.weights
-        by_own = jacobian.T @ family.by_own(self.y, by_row[-2], by_row[-1]) if len(free) else by_row[:0]
-        return logliks, constants, by_row, by_own
-
-
-@kernel
-def _integrate(
-    kind: int,
-    link: int,
-    outcome: Floats,
-    offset: Floats,
-    z: Floats,
-    root: Floats,
-    tree: Hierarchy,
-    modes: Floats,
-    inner: Floats,
-    outer: Floats,
-) -> tuple[Floats, Floats]:
-    """Take the three steps. Returns the clusters' sums of `sum_points`, and the rows' derivatives."""
-    (q, groups), n = modes.shape, len(offset)
-    linear = np.zeros((q + 1, n + q * groups))
-    for a in range(q):
-        for b in range(q):
-            for i in range(n):
-                linear[a, i] += root[b, a] * z[i, b]
-        for j in range(groups):
-            linear[a, n + a * groups + j] = 1.0
-    for i in range(n):
-        linear[q, i] = offset[i]
-    spread, white, at_mode = find_modes(kind, link, outcome, linear, tree, modes)
-    logliks, means = sum_points(kind, link, outcome, white, tree, spread, inner, outer)
-    return logliks, differentiate(white, tree, modes, spread, at_mode, means)
+        by_own = np.empty((0, len(self.y)))
+        if self._has_own:
+            by_own = own_slopes.T @ family.by_own(self.y, by_offset, by_second)
+        return logliks, constants, by_loadings, by_offset, by_own

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nestwise.estimators.densities import D1, D2, VALUE, tabulate
+from nestwise.estimators.families.densities import D1, D2, VALUE, tabulate
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.compile import kernel
-from nestwise.numerics.runs import run_codes
+from nestwise.numerics.runs import run_codes, run_sums
 
 Indices = NDArray[np.uint32]  # unsigned, so that no index is checked for a sign
 
-called = kernel(no_cpython_wrapper=True)  # by other kernels only
+inner_kernel = kernel(no_cpython_wrapper=True)  # called by other kernels only
 
 
 class Hierarchy(NamedTuple):
@@ -37,37 +37,43 @@ class Hierarchy(NamedTuple):
         cls, starts: Integers, clusters: Integers, weights: tuple[Floats, Floats], n_inner: int, n_outer: int
     ) -> "Hierarchy":
         """Add the prior's rows. `weights` are those of the data's rows and of the groups."""
-        (rows, groups), count = weights, len(starts) - 1
-        owners = np.concatenate([run_codes(starts), *[np.arange(count)] * (n_inner + n_outer)])
-        shares = [1 / np.add.reduceat(groups, clusters[:-1])[run_codes(clusters)]] if n_outer else []
-        rows = np.concatenate([rows, np.ones(count * n_inner), *shares * n_outer])
-        starts32, clusters32, owners32 = (plain(part, np.uint32) for part in (starts, clusters, owners))
-        return cls(starts32, clusters32, owners32, rows, plain(groups), n_inner)
+        row_weights, group_weights = weights
+        count = len(starts) - 1
+        owners = np.concatenate([run_codes(starts), np.tile(np.arange(count), n_inner + n_outer)])
+        all_weights = [row_weights, np.ones(count * n_inner)]
+        if n_outer:
+            shares = 1 / run_sums(group_weights, clusters)[run_codes(clusters)]
+            all_weights.append(np.tile(shares, n_outer))
+        indices = plain(starts, np.uint32), plain(clusters, np.uint32), plain(owners, np.uint32)
+        return cls(*indices, np.concatenate(all_weights), plain(group_weights), n_inner)
 
 
-@called
-def fill_terms(kind: int, link: int, outcome: Floats, eta: Floats, table: Floats) -> None:
+@inner_kernel
+def fill_terms(density: int, outcome: Floats, eta: Floats, table: Floats) -> None:
     """Write the `densities.Terms` at `eta`. `outcome` (2, rows) holds each row's `first` and `second`."""
-    tabulate(kind, link, outcome[0], outcome[1], eta, table)
+    tabulate(density, outcome[0], outcome[1], eta, table)
     for i in range(np.uint64(outcome.shape[1]), np.uint64(len(eta))):
-        table[VALUE, i], table[D1, i], table[D2, i] = -eta[i] * eta[i] / 2, -eta[i], -1.0
+        table[VALUE, i] = -eta[i] * eta[i] / 2  # the prior's rows
+        table[D1, i] = -eta[i]
+        table[D2, i] = -1.0
 
 
-@called
+@inner_kernel
 def sum_groups(starts: Indices, weights: Floats, values: Floats, sums: Floats) -> None:
     """Write each group's weighted sum of its rows' `values`."""
     for j in range(len(sums)):
-        total, i = 0.0, np.uint64(starts[j])
+        total = 0.0
+        i = np.uint64(starts[j])
         while i < starts[j + 1]:
             total += weights[i] * values[i]
             i += np.uint64(1)
         sums[j] = total
-    for first in range(starts[-1], len(values), len(sums)):
+    for first in range(starts[-1], len(values), len(sums)):  # the prior's rows, effect by effect
         for j in range(len(sums)):
             sums[j] += weights[np.uint64(first + j)] * values[np.uint64(first + j)]
 
 
-@called
+@inner_kernel
 def pool(clusters: Indices, group_weights: Floats, values: Floats) -> None:
     """Replace each group's value by its cluster's weighted sum."""
     for k in range(len(clusters) - 1):
@@ -78,7 +84,7 @@ def pool(clusters: Indices, group_weights: Floats, values: Floats) -> None:
             values[j] = total
 
 
-@called
+@inner_kernel
 def add_products(total: Floats, owners: Indices, by_group: Floats, by_row: Floats) -> None:
     """Add to each row's `total` its own value times its group's."""
     for i in range(len(total)):

@@ -1,14 +1,17 @@
 """A quasi-Newton search on a nested likelihood, with more quadrature points until it settles.
 
 The information comes from differences of the exact gradient. Between those it is updated by BFGS.
+
+This search stays apart from `numerics.ascent`, which takes a fifth to a half longer here. It learns the
+information on the cheap Laplace approximation, and keeps it from rule to rule and for the jackknife's refits.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from nestwise.estimators.families import NegativeBinomial
 from nestwise.estimators.quadrature.general.likelihood import NestedLikelihood
 from nestwise.numerics.arrays import Floats
 
@@ -17,12 +20,12 @@ _CLOSE = 3e-4  # standard errors from the maximum, before the last Newton step
 _SURE = 1e-4  # a last step so short that its outcome is known
 _SMALL_ROOT = 0.05  # a standard deviation that is set to zero if the likelihood loses no more than `_NO_LOSS`
 _NO_LOSS = 1e-6
-_LIFTED = 0.1
+_INSIDE = 0.1  # a standard deviation from which a search can leave zero
 _LARGEST_ROOT = 50.0
 
 
 @dataclass
-class Climb:
+class QuasiNewton:
     """The state of a search: `llf` and `gradient` belong to `theta` and to the rule with so many `points`.
 
     `axes` (k, k) are directions one standard error long, so that ``axes @ axes.T`` is the inverse
@@ -37,31 +40,31 @@ class Climb:
     gradient: Floats
 
     @classmethod
-    def start(cls, likelihood: NestedLikelihood, theta: Floats, points: int, axes: Floats) -> "Climb":
+    def start(cls, likelihood: NestedLikelihood, theta: Floats, points: int, axes: Floats) -> Self:
         """Begin at `theta`."""
         return cls(likelihood, theta, points, axes, *likelihood.evaluate(theta, points))
 
-    def use(self, points: int) -> None:
-        """Change the rule."""
+    def use_rule(self, points: int) -> None:
+        """Go on with so many `points`."""
         self.points = points
         self.llf, self.gradient = self.likelihood.evaluate(self.theta, points)
+
+    @property
+    def newton_step(self) -> Floats:
+        """The inverse information times the gradient."""
+        return self.axes @ (self.gradient @ self.axes)
 
     @property
     def distance(self) -> float:
         """The length of Newton's step, in standard errors."""
         return math.hypot(*self.gradient.dot(self.axes).tolist())
 
-    @property
-    def _widest(self) -> float:
-        return _largest(self.theta[self.likelihood.entries])
-
     def measure(self) -> Floats | None:
         """Renew `axes` from differences along them. Returns a direction of upward curvature, if any."""
         widths = np.minimum(1e-4, 1e-5 / np.abs(self.axes).max(axis=0))
-        moved = [
-            self.likelihood.evaluate(self.theta + step, self.points)[1] for step in (self.axes * widths).T
-        ]
-        information = (self.gradient - np.array(moved)) @ self.axes / widths[:, None]
+        neighbours = self.theta + (self.axes * widths).T
+        gradients = np.array([self.likelihood.evaluate(theta, self.points)[1] for theta in neighbours])
+        information = (self.gradient - gradients) @ self.axes / widths[:, None]
         information[~np.isfinite(information)] = 0.0
         values, vectors = np.linalg.eigh((information + information.T) / 2)
         directions = self.axes @ vectors
@@ -71,30 +74,35 @@ class Climb:
 
     def ascend(self, tolerance: float, reach: float = _LARGEST_ROOT) -> bool:
         """Climb to within `tolerance` standard errors of a stationary point, unless S passes `reach`."""
-        measured = 0
+        measured_for = 0  # the iteration that had, or will have, freshly measured axes
         for iteration in range(1, 150):
-            slope = self.gradient.dot(self.axes)
+            slope = self.gradient.dot(self.axes)  # along the axes, where it is also Newton's step
             if slope.dot(slope) < tolerance**2:
                 return True
-            before = self.gradient
+            gradient_before = self.gradient
             length = self.advance(self.axes @ slope)
-            if self._widest > reach or (not length and measured == iteration):
+            stalled = length == 0 and measured_for == iteration
+            if stalled or self._widest > reach:
                 return False
-            step, change = length * slope, (before - self.gradient) @ self.axes
-            product = float(step @ change)
-            if self._flip() or not product > 0 or iteration > measured + 10 + len(slope):
+
+            step = length * slope
+            change = (gradient_before - self.gradient) @ self.axes
+            curvature = float(step @ change)
+            stale = iteration > measured_for + 10 + len(slope)
+            if self._make_root_positive() or not curvature > 0 or stale:
                 self.measure()
-                measured = iteration + 1
+                measured_for = iteration + 1
             else:  # BFGS, on a factor of the inverse
-                turn = step / np.sqrt(product * (step @ step)) - change / product
+                turn = step / np.sqrt(curvature * (step @ step)) - change / curvature
                 self.axes = self.axes + (self.axes @ step)[:, None] * turn
         return False
 
     def advance(self, step: Floats) -> float:
         """Move by as much of `step` as raises the likelihood, and return that share."""
         length = 1 / max(1.0, 2 * _largest(step) / (1 + self._widest))
+        rounding = 1e-12 * abs(self.llf) + 1e-9
         for _ in range(15):
-            if self._accept(self.theta + length * step, 1e-12 * abs(self.llf) + 1e-9):
+            if self._accept(self.theta + length * step, rounding):
                 return length
             length /= 3
         return 0.0
@@ -111,66 +119,81 @@ class Climb:
                 if self.llf > before + _NO_LOSS:
                     continue
             if self.distance < 3 * _CLOSE:
-                step = self.axes @ (self.gradient @ self.axes)
+                step = self.newton_step
                 if _largest(step) > _SURE:
                     self.advance(step)
                 else:
-                    self.theta, self.llf = self.theta + step, self.llf + self.distance**2 / 2
+                    self.llf += self.distance**2 / 2
+                    self.theta = self.theta + step
                     self.gradient = np.zeros(len(step))
                 return True
         return False
 
-    def snap(self) -> bool:
+    def snap_to_boundary(self) -> bool:
         """Set S's eigenvalues and the dispersion to zero where they nearly are; tell if any was."""
         snapped = False
-        for rank in range(1, self.likelihood.z.shape[1] + 1):
+        for zeros in range(1, self.likelihood.z.shape[1] + 1):
             values, vectors = self._spectrum()
-            smallest = np.argsort(np.abs(values))[:rank]
-            small, values[smallest] = abs(values[smallest[-1]]) < _SMALL_ROOT, 0.0
-            if not (small and self._accept(self._with_spectrum(values, vectors), _NO_LOSS)):
+            smallest = np.argsort(np.abs(values))[:zeros]
+            if abs(values[smallest[-1]]) >= _SMALL_ROOT:
+                break
+            values[smallest] = 0.0
+            if not self._accept(self._with_spectrum(values, vectors), _NO_LOSS):
                 break
             snapped = True
-        if isinstance(self.likelihood.family, NegativeBinomial) and abs(self.theta[-1]) < _SMALL_ROOT:
-            snapped |= self._accept(np.r_[self.theta[:-1], 0.0], _NO_LOSS)
+        if self._dispersion_can_vanish and abs(self.theta[-1]) < _SMALL_ROOT:
+            snapped |= self._accept(np.append(self.theta[:-1], 0.0), _NO_LOSS)
         return snapped
 
-    def lift(self) -> bool:
+    def leave_boundary(self) -> bool:
         """Move away from the boundary, which no gradient would leave; tell if the search was on it."""
         values, vectors = self._spectrum()
-        theta = self._with_spectrum(np.where(np.abs(values) < 1e-4, _LIFTED, values), vectors)
-        if isinstance(self.likelihood.family, NegativeBinomial) and theta[-1] == 0:
-            theta[-1] = _LIFTED
-        return bool(np.abs(theta - self.theta).max() > _LIFTED / 10) and self._accept(theta, np.inf)
+        theta = self._with_spectrum(np.where(np.abs(values) < 1e-4, _INSIDE, values), vectors)
+        if self._dispersion_can_vanish and theta[-1] == 0:
+            theta[-1] = _INSIDE
+        moved = _largest(theta - self.theta) > _INSIDE / 10
+        return moved and self._accept(theta, np.inf)
+
+    @property
+    def _widest(self) -> float:
+        return _largest(self.theta[self.likelihood.entries])
+
+    @property
+    def _dispersion_can_vanish(self) -> bool:
+        return self.likelihood.family.without_dispersion is not None
 
     def _accept(self, theta: Floats, loss: float) -> bool:
+        """Move to `theta`, unless that costs more than `loss`; tell whether it did."""
         modes = self.likelihood.modes.copy()
         llf, gradient = self.likelihood.evaluate(theta, self.points)
-        if accepted := bool(llf >= self.llf - loss and math.isfinite(llf + sum(gradient.tolist()))):
+        if llf >= self.llf - loss and math.isfinite(llf + sum(gradient.tolist())):
             self.theta, self.llf, self.gradient = theta, llf, gradient
-        else:  # from those of a wild step, the modes might not be found again
-            self.likelihood.modes = modes
-        return accepted
+            return True
+        self.likelihood.modes = modes  # from those of a wild step, they might not be found again
+        return False
 
-    def _flip(self) -> bool:
+    def _make_root_positive(self) -> bool:
         """Make clearly negative eigenvalues of S positive, against false maxima where two of them cancel."""
-        if len(self.likelihood.units) == self.likelihood.z.shape[1]:
+        is_diagonal = len(self.likelihood.units) == self.likelihood.z.shape[1]
+        if is_diagonal:
             return False
         values, vectors = self._spectrum()
         if values[0] > -0.3 * values[-1] - _SMALL_ROOT:
             return False
         self.theta = self._with_spectrum(np.abs(values), vectors)
-        self.use(self.points)
+        self.use_rule(self.points)
         return True
 
     def _spectrum(self) -> tuple[Floats, Floats]:
+        """Return the eigenvalues and eigenvectors of S."""
         root = self.likelihood.root(self.theta)
         return (root[0], np.ones((1, 1))) if len(root) == 1 else np.linalg.eigh(root)
 
     def _with_spectrum(self, values: Floats, vectors: Floats) -> Floats:
-        theta, units = self.theta.copy(), self.likelihood.units
-        theta[self.likelihood.entries] = (units * (vectors * values @ vectors.T)).sum((1, 2)) / units.sum(
-            (1, 2)
-        )
+        """Return `theta` with the S that has these eigenvalues and eigenvectors."""
+        root, units = vectors * values @ vectors.T, self.likelihood.units
+        theta = self.theta.copy()
+        theta[self.likelihood.entries] = (units * root).sum(axis=(1, 2)) / units.sum(axis=(1, 2))
         return theta
 
 
@@ -178,27 +201,24 @@ def _largest(values: Floats) -> float:
     return max(map(abs, values.tolist()))  # for a few numbers, much faster than NumPy
 
 
-def search(
-    likelihood: NestedLikelihood, start: Floats, ladder: tuple[int, ...]
-) -> tuple[Climb | None, float]:
-    """Find the maximum under the first rule of `ladder` that leaves it in place, or else under the last.
+def search(likelihood: NestedLikelihood, start: Floats, ladder: tuple[int, ...]) -> QuasiNewton | None:
+    """Find the maximum under the only rule of `ladder`, or under the first that leaves it in place.
 
-    Also returns how far that rule moved it: the larger of the standard errors and the change of
-    log-likelihood.
+    Returns None if there is no maximum, or if even the last rule moves it.
     """
-    climb = Climb.start(likelihood, start, 1, np.eye(len(start)) * 0.1)
-    if not np.isfinite(climb.llf):
-        return None, np.nan
-    climb.measure()
-    climb.ascend(0.3, reach=2.0)  # the Laplace approximation is cheap, and gets near
-    moved, before = 0.0, np.nan
+    state = QuasiNewton.start(likelihood, start, 1, np.eye(len(start)) * 0.1)
+    if not np.isfinite(state.llf):
+        return None
+    state.measure()
+    state.ascend(0.3, reach=2.0)  # the Laplace approximation is cheap, and gets near
+    previous_llf = np.nan
     for points in ladder:
-        climb.use(points)
-        if len(ladder) > 1:
-            moved = np.max([climb.distance, abs(climb.llf - before)])
-        if moved < SETTLED or points == ladder[-1]:
-            break
-        # Few points cannot follow a wide distribution of effects: hand over before they mislead.
-        arrived = climb.ascend(SETTLED / 3, reach=0.5 * points)
-        before = climb.llf if arrived else np.nan
-    return climb if climb.finish() else None, float(moved)
+        state.use_rule(points)
+        settled = state.distance < SETTLED and abs(state.llf - previous_llf) < SETTLED
+        if settled or len(ladder) == 1:
+            return state if state.finish() else None
+        if points < ladder[-1]:
+            # Few points cannot follow a wide distribution of effects: hand over before they mislead.
+            arrived = state.ascend(SETTLED / 3, reach=0.5 * points)
+            previous_llf = state.llf if arrived else np.nan
+    return None

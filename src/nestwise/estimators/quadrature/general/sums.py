@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nestwise.estimators.densities import BY_SECOND, D1, NEGBIN, ORDINAL, VALUE
+from nestwise.estimators.families.densities import BY_SECOND, D1, VALUE
 from nestwise.estimators.quadrature.general.rows import (
     Hierarchy,
     Indices,
-    called,
     fill_terms,
+    inner_kernel,
     pool,
     sum_groups,
 )
@@ -15,10 +15,10 @@ from nestwise.numerics.arrays import Floats
 from nestwise.numerics.elementary import exp, log
 
 
-@called
+@inner_kernel
 def sum_points(
-    kind: int,
-    link: int,
+    density: int,
+    has_own: bool,
     outcome: Floats,
     white: Floats,
     tree: Hierarchy,
@@ -30,42 +30,50 @@ def sum_points(
 
     `inner` and `outer` (points, 1 + effects) are the rules of a group and of a cluster: log(weight) + t't /
     2, and then t. The means (q + 2, rows) are those of a row's l' times t, of l', and of the derivative by
-    `second`. Points are taken in as they come, so memory does not grow with their number.
+    `second`, which is wanted only if the family `has_own` parameters. Points are taken in as they come, so
+    memory does not grow with their number.
     """
     starts, clusters, owners, weights, group_weights, n_inner = tree
     q, groups, n = len(spread), len(group_weights), len(owners)
-    means, table, t = np.zeros((q + 2, n)), np.zeros((8, n)), np.zeros(q + 2)
-    given_outer = np.zeros((q + 2, n)) if len(outer) > 1 else means
-    eta, heights, shares = np.zeros(n), np.zeros(groups), np.zeros(n)
-    inner_sum, outer_sum = np.zeros((2, groups)), np.zeros((2, groups))
-    t[q], t[q + 1], n_means = 1.0, 1.0, q + 2 if kind in (NEGBIN, ORDINAL) else q + 1
+    nested = len(outer) > 1  # whether there is an outer sum
+    means = np.zeros((q + 2, n))
+    given_outer = np.zeros((q + 2, n)) if nested else means  # the same, given the cluster's point
+    n_means = q + 2 if has_own else q + 1
+    table, eta, shares = np.zeros((8, n)), np.zeros(n), np.zeros(n)
+    heights, inner_sum, outer_sum = np.zeros(groups), np.zeros((2, groups)), np.zeros((2, groups))
+    t = np.zeros(q + 2)
+    t[q] = t[q + 1] = 1.0  # so that the last two means need no factor
     for point in range(len(outer)):
         for node in range(len(inner)):
+            # The linear predictor at r = m + R t is that at the mode, plus t'R'l.
             for i in range(n):
                 eta[i] = white[q, i]
             for a in range(q):
-                t[a] = at = inner[node, 1 + a] if a < n_inner else outer[point, 1 + a - n_inner]
+                coordinate = inner[node, 1 + a] if a < n_inner else outer[point, 1 + a - n_inner]
+                t[a] = coordinate
                 for i in range(n):
-                    eta[i] += at * white[a, i]
-            fill_terms(kind, link, outcome, eta, table)
+                    eta[i] += coordinate * white[a, i]
+            fill_terms(density, outcome, eta, table)
             sum_groups(starts, weights, table[VALUE], heights)
             _take_in(inner_sum, node == 0, heights, inner[node, 0], owners, shares)
             for a in range(n_means):
                 _mix(given_outer[a], shares, t[a], table[D1 if a <= q else BY_SECOND])
         for j in range(groups):
             heights[j] = inner_sum[0, j] + log(inner_sum[1, j])
-        if len(outer) > 1:
+        if nested:
             pool(clusters, group_weights, heights)
             _take_in(outer_sum, point == 0, heights, outer[point, 0], owners, shares)
             for a in range(n_means):
                 _mix(means[a], shares, 1.0, given_outer[a])
 
+    # What is left to add for each group is log det(R) and, unless the outer sum has it, the log of its sum.
     logliks = np.zeros(len(clusters) - 1)
     for k in range(len(logliks)):
         j = clusters[k]
-        logliks[k] = outer_sum[0, j] + log(outer_sum[1, j]) if len(outer) > 1 else outer[0, 0]
-    for j in range(groups if len(outer) > 1 else 0):
-        heights[j] = 0.0
+        logliks[k] = outer_sum[0, j] + log(outer_sum[1, j]) if nested else outer[0, 0]
+    if nested:
+        for j in range(groups):
+            heights[j] = 0.0
     for a in range(q):
         prior_weights = weights[starts[-1] + a * groups :]
         for j in range(groups):
@@ -76,7 +84,7 @@ def sum_points(
     return logliks, means
 
 
-@called
+@inner_kernel
 def _take_in(
     sums: Floats, first: bool, heights: Floats, log_weight: float, owners: Indices, shares: Floats
 ) -> None:
@@ -84,19 +92,25 @@ def _take_in(
 
     `sums` (2, groups) holds the largest exponent so far, and the sum in units of that term.
     """
-    for j in range(len(heights) if first else 0):
-        sums[0, j], sums[1, j] = -np.inf, 0.0
+    if first:
+        for j in range(len(heights)):
+            sums[0, j] = -np.inf
+            sums[1, j] = 0.0
     for j in range(len(heights)):
-        height, scale, total = heights[j] + log_weight, sums[0, j], sums[1, j]
-        ratio = exp(-abs(height - scale)) if height > -np.inf else 0.0
-        term, total = (1.0, total * ratio + 1) if height > scale else (ratio, total + ratio)
-        sums[0, j], sums[1, j] = height if height > scale else scale, total
+        height = heights[j] + log_weight
+        largest, total = sums[0, j], sums[1, j]
+        ratio = exp(-abs(height - largest)) if height > -np.inf else 0.0
+        if height > largest:  # the new term becomes the unit
+            largest, term, total = height, 1.0, total * ratio + 1
+        else:
+            term, total = ratio, total + ratio
+        sums[0, j], sums[1, j] = largest, total
         heights[j] = term / total
     for i in range(len(shares)):
         shares[i] = heights[owners[i]]
 
 
-@called
+@inner_kernel
 def _mix(means: Floats, shares: Floats, factor: float, values: Floats) -> None:
     """Give `factor` times `values` their `shares` in the running `means`."""
     for i in range(len(means)):

@@ -3,17 +3,17 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from nestwise.estimators.families import LINKS, NO_OWN, Binomial, NegativeBinomial, Ordinal, Poisson
+from nestwise.estimators.families import NO_OWN, Binomial, NegativeBinomial, Ordinal, Poisson
 
 ROWS = 40
 ETA, TRIALS = np.linspace(-3, 1.5, ROWS), np.arange(ROWS) % 7 + 1.0
 LATENT = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}
 CASES = [
-    *((Binomial(link, TRIALS), NO_OWN, ETA) for link in LINKS["binomial"]),
+    *((Binomial(link, TRIALS), NO_OWN, ETA) for link in Binomial.links),
     (Binomial(), NO_OWN, ETA),
     (Poisson(), NO_OWN, 2 * ETA + 3),
     *((NegativeBinomial(), np.array([alpha]), 2 * ETA + 5) for alpha in (0.002, 0.7)),  # counts to thousands
-    *((Ordinal(link, (1, 2, 3, 7)), np.array([-2, -0.9, 0.2]), ETA / 2) for link in LINKS["ordinal"]),
+    *((Ordinal(link, (1, 2, 3, 7)), np.array([-2, -0.9, 0.2]), ETA / 2) for link in Ordinal.links),
 ]
 each_family = pytest.mark.parametrize(("family", "own", "eta"), CASES)
 
@@ -50,10 +50,13 @@ def test_the_density_is_scipys_and_each_derivative_is_a_difference(family, own, 
 
 
 @each_family
-def test_draws_have_the_mean(family, own, eta):
+def test_draws_have_the_mean_and_the_variance(family, own, eta):
     y = family.draw(np.tile(eta, (4000, 1)), own, np.random.default_rng(2))
-    y = np.take(family.scores, y.astype(int)) if family.name == "ordinal" else y / getattr(family, "sizes", 1)
+    family.check_coded(y)
+    y = family.observed(y)
     assert np.abs((y.mean(axis=0) - family.mean(eta, own)) / stats.sem(y)).max() < 4.5
+    squares = ((y - family.mean(eta, own)) ** 2 / family.variance(eta, own)).ravel()
+    assert abs(squares.mean() - 1) < 4 * stats.sem(squares)
 
 
 def test_no_dispersion_is_poisson():
@@ -63,7 +66,7 @@ def test_no_dispersion_is_poisson():
     assert_allclose(at.by_own[0, 0], ((y - np.exp(eta)) ** 2 - y) / 2, 1e-8)  # the score test's numerator
 
 
-@pytest.mark.parametrize("link", LINKS["binomial"])
+@pytest.mark.parametrize("link", Binomial.links)
 def test_far_tails_keep_their_digits(link):
     eta = np.array([-60.0, -31, -29, 12])
     for y, tail in ((1, LATENT[link].logcdf), (0, LATENT[link].logsf)):

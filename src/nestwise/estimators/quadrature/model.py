@@ -1,0 +1,242 @@
+"""Nested models of any family on arrays, by adaptive quadrature. Users' fits and studies both end here."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nestwise.errors import choose
+from nestwise.estimators.estimate import Estimate, Refits
+from nestwise.estimators.excess import allowing_for_excess
+from nestwise.estimators.families import Family, choose_family
+from nestwise.estimators.nested import NestedModel
+from nestwise.estimators.quadrature.bernoulli import batches
+from nestwise.estimators.quadrature.bernoulli.solver import BernoulliSolver
+from nestwise.estimators.quadrature.general.solver import GeneralSolver
+from nestwise.estimators.quadrature.solver import RootCoordinates, Solver
+from nestwise.estimators.single_level.glm import with_constant
+from nestwise.inference.sandwich import BATCH_COV_TYPES, Uncertainty
+from nestwise.inference.whitening import whiten_nested
+from nestwise.inference.working import Working
+from nestwise.numerics import hermite
+from nestwise.numerics.arrays import Floats, Integers, plain
+from nestwise.numerics.runs import run_codes
+from nestwise.numerics.symmetric import square_root
+
+_LEAST_PRECISION = 3e-7  # of a row: that of a logit of 15
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class QuadratureModel(NestedModel):
+    """A model of two or three levels whose outcome has any `family`.
+
+    Cut points count as the last coefficients, and have columns of zeros in `x`, which then has no constant.
+    A dispersion is the last parameter.
+
+    Attributes
+    ----------
+    n_quad : int, optional
+        Points in each dimension. By default they grow until the estimates stop moving, which is feasible for
+        at most three random effects in all.
+    weights : tuple of arrays, optional
+        Those of each level's groups, outermost first, and then those of the rows. Each is conditional on the
+        level above, and is used as it is.
+    fast_path : bool
+        Whether to take the tuned kernels where they apply. Tests turn it off, to compare the two.
+    """
+
+    family: Family
+    offset: Floats | float = 0.0
+    n_quad: int | None = None
+    weights: tuple[Floats, ...] | None = None
+    fast_path: bool = True
+
+    @property
+    def n_params(self) -> int:
+        return super().n_params + len(self.family.own_parameters) - self.family.n_cuts
+
+    @property
+    def kind(self) -> str:
+        return "ML" if self.weights is None else "pseudo"
+
+    @cached_property
+    def is_tuned(self) -> bool:
+        """Whether the Bernoulli kernels serve: for a two-level logistic model of up to three effects."""
+        simple = self.clusters is None and len(self.blocks) in hermite.LADDERS and not np.any(self.offset)
+        return self.fast_path and simple and self.family.is_plain_logistic
+
+    def own(self, values: Floats) -> Floats:
+        """Return the family's own parameters, from all."""
+        return self.family.own_of(values, self.n_coef)
+
+    def fit(self) -> Estimate:
+        optimum = self._solver.maximum()
+        values, jacobian = self._natural(optimum.theta), self._jacobian(optimum.theta)
+        cov = jacobian @ optimum.bread @ jacobian.T
+        return Estimate(
+            self, optimum.status, optimum.llf, values, cov, optimum.bread, jacobian, point=optimum
+        )
+
+    def points(self, estimate: Estimate) -> int:
+        return estimate.point.points
+
+    def with_points(self, points: int | None) -> Self:
+        feasible = len(self.blocks) in hermite.LADDERS
+        return replace(self, n_quad=points if feasible else 1)
+
+    def loglik(self, values: Floats) -> float:
+        theta, previous = self._standardised(values), np.inf
+        for points in hermite.ladder(len(self.blocks), self.n_quad):
+            llf = self._solver.loglik(theta, points)
+            if abs(llf - previous) < 1e-4:
+                break
+            previous = llf
+        return llf
+
+    def simulate(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
+        return self.family.draw(self.draw_linear(values, rng, size) + self.offset, self.own(values), rng)
+
+    def refit(self, outcomes: Floats, cov_type: str) -> Refits:
+        if not (self.is_tuned and cov_type in batches.WITHOUT_REFITS):
+            return super().refit(outcomes, cov_type)
+        arrays = self.x[None], self.z[None], outcomes, self.starts[None], self.blocks
+        return batches.fit_batch(*arrays, self.n_quad, self.weights).refits(cov_type)
+
+    def effects(self, estimate: Estimate) -> tuple[Floats, ...]:
+        effects = self._group_effects(estimate)
+        inner = effects[:, self.outer :]
+        if self.clusters is None:
+            return (inner,)
+        return effects[self.clusters[:-1], : self.outer], inner
+
+    def effect_errors(self, estimate: Estimate) -> tuple[Floats, ...]:
+        return self.conditional_errors(estimate.values, self._precision(estimate))
+
+    def scores(self, estimate: Estimate) -> Floats:
+        return self._solver.scores(estimate.point)
+
+    def working(self, estimate: Estimate) -> Working:
+        precision = self._precision(estimate)
+        levels = self.loadings(estimate.values, precision)
+        cluster_weights = None
+        if self.weights is not None:
+            cluster_weights = self.weights[0][run_codes(self.cluster_starts)]
+            if self.clusters is not None:  # a group's weight divides all of its own covariance
+                precision = precision * self.weights[1][run_codes(self.starts)]
+                levels[0] = self.loadings(estimate.values, precision)[0]
+        x, terms = with_constant(self.x, self.family)
+        white = whiten_nested(x * np.sqrt(precision)[:, None], levels)
+        return Working.of(white, self.cluster_starts, cluster_weights, terms)
+
+    def without(self, estimate: Estimate, clusters: Integers) -> Floats:
+        return np.array([self._natural(theta) for theta in self._solver.without(estimate.point, clusters)])
+
+    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
+        return allowing_for_excess(super().uncertainty, estimate, cov_type)
+
+    def between(self) -> int:
+        return super().between() - max(self.family.n_cuts - 1, 0)
+
+    @property
+    def may_be_overdispersed(self) -> bool:
+        return self.family.may_be_overdispersed
+
+    @cached_property
+    def _solver(self) -> Solver:
+        if self.is_tuned:
+            return BernoulliSolver(self, self.n_quad, self.weights)
+        return GeneralSolver(self, self.family, self.offset, self.n_quad, self.weights)
+
+    @cached_property
+    def _root(self) -> RootCoordinates:
+        return RootCoordinates(self.blocks)
+
+    @cached_property
+    def _entries(self) -> slice:
+        """Where the root's entries stand in `theta`: after the slopes, and before the own parameters."""
+        slopes = self.n_coef - self.family.n_cuts
+        return slice(slopes, slopes + len(self.pairs))
+
+    def _group_effects(self, estimate: Estimate) -> Floats:
+        """Return the conditional modes (groups, q) of each innermost group's effects and its cluster's."""
+        loadings = self._root.loadings(estimate.point.theta[self._entries], self._solver.back_z)
+        return self._solver.modes(estimate.point) @ loadings.T
+
+    def _precision(self, estimate: Estimate) -> Floats:
+        """Return the curvature of each row's log density at the modes, times its weight in its group."""
+        effects = self._group_effects(estimate)[run_codes(self.starts)]
+        eta = self.x @ estimate.coef + self.offset + (self.z * effects).sum(axis=1)
+        _, _, d2, _ = self.family.eta_derivatives(self.y, eta, self.own(estimate.values))
+        precision = np.maximum(-d2, _LEAST_PRECISION)
+        return precision if self.weights is None else precision * self.weights[-1]
+
+    def _natural(self, theta: Floats) -> Floats:
+        """Return the parameters on the data's scale."""
+        entries, solver = self._entries, self._solver
+        own, _ = self.family.natural(theta[entries.stop :])
+        fixed = solver.back_x @ np.concatenate([theta[: entries.start], own])
+        variances = self._root.covariance(theta[entries], solver.back_z)
+        return np.concatenate([fixed[: self.n_coef], variances, fixed[self.n_coef :]])
+
+    def _jacobian(self, theta: Floats) -> Floats:
+        """Return the derivatives of `_natural`."""
+        entries, back_x = self._entries, self._solver.back_x
+        _, own_slopes = self.family.natural(theta[entries.stop :])
+        fixed = np.zeros((len(back_x), len(theta)))
+        fixed[:, : entries.start] = back_x[:, : entries.start]
+        fixed[:, entries.stop :] = back_x[:, entries.start :] @ own_slopes
+        variances = np.zeros((len(self.pairs), len(theta)))
+        variances[:, entries] = self._root.jacobian(theta[entries], self._solver.back_z)
+        return np.concatenate([fixed[: self.n_coef], variances, fixed[self.n_coef :]])
+
+    def _standardised(self, values: Floats) -> Floats:
+        """Undo `_natural`."""
+        slopes = self._entries.start
+        fixed = plain(np.linalg.solve(self._solver.back_x, np.append(values[:slopes], self.own(values))))
+        unmix = np.linalg.inv(self._solver.back_z)
+        root = square_root(unmix @ self.effects_cov(values) @ unmix.T)
+        return np.concatenate([fixed[:slopes], root[tuple(self.pairs.T)], self.family.free(fixed[slopes:])])
+
+
+def fit_many(
+    x: Floats,
+    z: Floats,
+    y: Floats,
+    starts: Integers,
+    blocks: Integers,
+    *,
+    n_quad: int | None = None,
+    cov_type: str = "model",
+) -> Refits:
+    """Fit a two-level logistic model to each replication, by maximum likelihood.
+
+    Parameters
+    ----------
+    x, z : (reps or 1, rows, p) and (reps or 1, rows, q)
+        The columns of the fixed and the random effects, sorted by group; q is at most 3.
+    y : (reps, rows)
+        0 or 1.
+    starts : (reps or 1, groups + 1)
+        Each group's first row. Groups may be empty, and rows from ``starts[r, -1]`` on are ignored.
+    blocks : (q,)
+        Random effects with the same label are correlated.
+    n_quad : int, optional
+        Points in each dimension. By default they grow until the estimates stop moving.
+    cov_type : {"model", "robust", "jackknife", "auto"}
+        The jackknife costs up to 60 refits of each replication.
+    """
+    choose("cov_type", cov_type, (*BATCH_COV_TYPES, "auto"))
+    blocks = np.asarray(blocks)
+    if cov_type in batches.WITHOUT_REFITS:
+        return batches.fit_batch(x, z, y, starts, blocks, n_quad).refits(cov_type)
+    p, family = x.shape[2], choose_family("binomial")
+    out = Refits.empty(len(y), p, p + len(RootCoordinates(blocks).units))
+    for r in range(len(y)):
+        edges = np.unique(starts[r % len(starts)])
+        own_x, own_z, own_y = (part[r % len(part)][: edges[-1]] for part in (x, z, y))
+        model = QuadratureModel(
+            family=family, x=own_x, z=own_z, y=own_y, starts=edges, blocks=blocks, n_quad=n_quad
+        )
+        out.fill(r, model, cov_type)
+    return out
