@@ -65,3 +65,23 @@ def test_step_two_takes_the_jackknife_when_the_errors_are_very_unequal():
     lone, model = (nw.edv("b ~ lone", unlike, cov_type=kind) for kind in (None, "model"))
     own = model.bse["lone"] ** 2 - model.bse["Intercept"] ** 2  # what only the model can tell
     assert lone.bse["lone"] ** 2 == pytest.approx(lone.bse["Intercept"] ** 2 + own)
+
+
+def test_the_degrees_of_freedom_follow_the_exact_moments_with_weights_too():
+    """A weighted mean of group means m, each of variance 1: its changes without each group are D m."""
+    weights = np.array([20.0, 8.0, *np.ones(10)])
+    data = trial(12, 0).assign(w=weights.repeat(10))
+    shares = weights / weights.sum()
+    changes = (shares / (1 - shares))[:, None] * (shares - np.eye(12))
+    products = 11 / 12 * changes @ changes.T
+    inflation, own = (
+        np.sqrt(products.trace() / (shares @ shares)),
+        products.trace() ** 2 / (products**2).sum(),
+    )
+    for fit in (
+        nw.pooled("y ~ 1", data, cluster="g", weights="w", cov_type="jackknife"),
+        nw.lmm("y ~ 1 + (1 | g)", data, weights="w"),
+    ):
+        # The levers of the ten groups whose leverage is under 0.03 are not adjusted.
+        expected = stats.t.ppf(0.975, own) / inflation
+        assert stats.t.ppf(0.975, fit.df["Intercept"]) == pytest.approx(expected, rel=0.01)

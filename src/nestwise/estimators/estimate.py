@@ -140,7 +140,9 @@ class Estimate:
                 raise NoEstimate(status.FAILED, int(failed[0]))
             return shifts
 
-        return leave_one_out(steps @ self.jacobian.T, (steps * self.scores).sum(axis=1), self.working, refit)
+        skipped = () if self.model.refits_sole_clusters else self.working.sole_clusters
+        distance = (steps * self.scores).sum(axis=1)
+        return leave_one_out(steps @ self.jacobian.T, distance, self.working, refit, skipped)
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,8 @@ class Model(ABC):
     parameters: Parameters = ()
     cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits")
     concentrates: ClassVar[bool] = False  # whether it has `concentrated`
+    # Whether `without` can leave out a cluster that alone informs a term
+    refits_sole_clusters: ClassVar[bool] = False
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -136,7 +136,7 @@ def _bias_reduced(fit: Maximum) -> Computed:
 
 def _hc3(fit: Maximum) -> Computed:
     working = fit.linearised.working
-    return _adjusted_sandwich(fit, BiasReduced(working, working.levers(1.0)))
+    return _adjusted_sandwich(fit, BiasReduced(working, working.jackknife_levers()))
 
 
 def _adjusted_sandwich(fit: Maximum, adjusted: BiasReduced) -> Computed:

@@ -5,6 +5,7 @@ multiplies each cluster's residuals by the matrix that makes the sandwich unbias
 The definitions are those of Pustejovsky and Tipton (2018).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ from nestwise.numerics.arrays import Floats
 from nestwise.numerics.runs import run_sums
 from nestwise.numerics.symmetric import square_root
 
-_STEP = 0.6  # of the trapezoid rule in `mixed_levers`, whose relative error is 4 exp(-pi^2 / step) = 3e-7
+_STEP = 0.6  # of the trapezoid rule in `low_rank_change`, whose relative error is 4 exp(-pi^2 / step) = 3e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class BiasReduced:
     @classmethod
     def of(cls, working: Working) -> "BiasReduced":
         """Adjust with the symmetric inverse root of the residuals' covariance."""
-        return cls(working, working.levers(0.5))
+        return cls(working, working.unbiased_levers())
 
     def __call__(self, contrasts: Floats) -> Floats:
         return self.working.moments(self.levers, contrasts)[1]
@@ -52,32 +53,43 @@ def mixed_levers(working: Working, columns: Floats, plain_levers: Floats, levels
 
     A cluster's rows have the covariance V of the `levels`, and its residuals S = V - U C U'. Here C is
     ``working.middle``, and U and G are the `columns` and the `plain_levers` of `working` before whitening.
-    The levers are A G, where A is the symmetric solution of A S A = V. It has no form of low rank, but it is
-    2 / pi times the integral of inv(S + t^2 inv(V)) over t > 0. With R the real part of inv(V + i t),
-    Woodbury's identity makes that
-
-        A = I + (2 / pi) * integral of R U inv(I - C U' R U) C U' R,
-
-    and each value of this integrand takes time linear in the rows.
+    The levers are A G, where A is the symmetric solution of A S A = V. That is 2 / pi times the integral of
+    inv(S + t^2 inv(V)) over t > 0, and inv(V + t^2 inv(V)) is the real part of inv(V + i t).
     """
-    starts, middle = working.starts, working.middle
-    levers = plain_levers.copy()
-    for t, width in zip(*_nodes(working, levels), strict=True):
-        resolved = solve_nested(columns, levels, t)
-        inner = np.eye(len(middle)) - middle @ group_products(columns, resolved, starts)
-        step = np.linalg.solve(inner, middle @ group_products(resolved, plain_levers, starts))
-        levers += 2 / np.pi * width * spread_back(resolved, step, starts)
-    return whiten_nested(multiply_nested(levers, levels), levels)
-
-
-def _nodes(working: Working, levels: Levels) -> tuple[Floats, Floats]:
-    """Return the nodes and widths of a trapezoid rule in log t, which spans the scales of S and V."""
     root = square_root(group_products(working.columns, working.columns, working.starts))
     free = 1 - np.linalg.eigvalsh(root @ working.middle @ root)  # the eigenvalues of S, whitened
-    least = np.sqrt(free[free > 1e-9].min(initial=1.0))
     effects = sum(run_sums((loadings**2).sum(axis=1), starts).max() for loadings, starts in levels)
-    largest = (1 + effects) * np.sqrt(free.max(initial=1.0))
-    nodes = np.exp(np.arange(np.log(0.01 * least), np.log(300 * largest), _STEP))
+    scales = np.sqrt(free[free > 1e-9].min(initial=1.0)), (1 + effects) * np.sqrt(free.max(initial=1.0))
+    change = low_rank_change(
+        working, columns, plain_levers, lambda t: solve_nested(columns, levels, t), scales
+    )
+    return whiten_nested(multiply_nested(plain_levers + change, levels), levels)
+
+
+def low_rank_change(
+    working: Working,
+    columns: Floats,
+    levers: Floats,
+    resolve: Callable[[float], Floats],
+    scales: tuple[float, float],
+) -> Floats:
+    """Return how CR2's adjusted `levers` change when U C U' is taken out of each cluster's covariance.
+
+    U are the `columns` and C is ``working.middle``. The adjustment has no form of low rank, but it is 2 / pi
+    times the integral of some matrix R(t) over t > 0. By Woodbury's identity, the integrand gains
+
+        R U inv(I - C U' R U) C U' R,
+
+    which takes time linear in the rows if `resolve`, which gives R(t) U, does. `scales` are the least and the
+    largest t at which the integrand bends.
+    """
+    starts, middle, change = working.starts, working.middle, np.zeros_like(levers)
+    nodes = np.exp(np.arange(np.log(0.01 * scales[0]), np.log(300 * scales[1]), _STEP))
     widths = _STEP * nodes
     widths[0] /= 1 - np.exp(-_STEP)  # further down, the integrand is constant
-    return nodes, widths
+    for t, width in zip(nodes, widths, strict=True):
+        resolved = resolve(t)
+        inner = np.eye(len(middle)) - middle @ group_products(columns, resolved, starts)
+        step = np.linalg.solve(inner, middle @ group_products(resolved, levers, starts))
+        change += 2 / np.pi * width * spread_back(resolved, step, starts)
+    return change

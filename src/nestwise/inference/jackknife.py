@@ -1,6 +1,6 @@
 """The jackknife over top-level clusters, in time linear in their number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,11 @@ def jackknife(shifts: Floats) -> Floats:
 
 
 def leave_one_out(
-    influence: Floats, distance: Floats, working: Working, refit: Callable[[Integers], Floats]
+    influence: Floats,
+    distance: Floats,
+    working: Working,
+    refit: Callable[[Integers], Floats],
+    skipped: Collection[int],
 ) -> Floats:
     """Return how the estimates change (clusters, k) without each cluster.
 
@@ -37,13 +41,14 @@ def leave_one_out(
         That step's squared length in standard errors.
     refit
         Gives the exact changes (count, k) for some clusters. It is asked for the `EXACT_REFITS` most
-        influential by distance and leverage, so with no more clusters than that the jackknife is exact. A
-        cluster that alone informs a term keeps its Newton step, since the model has no fit without it.
+        influential by distance and leverage, so with no more clusters than that the jackknife is exact.
+    skipped
+        The clusters without which the model has no fit. They keep their Newton step.
     """
     clusters = len(influence)
     shifts = -influence * clusters / (clusters - 1)
-    order = np.argsort(distance + working.leverage)
-    chosen = order[~np.isin(order, list(working.sole_clusters))][-EXACT_REFITS:]
+    order = np.argsort(distance + working.shared_leverage)
+    chosen = order[~np.isin(order, list(skipped))][-EXACT_REFITS:]
     if len(chosen):
         shifts[chosen] = refit(chosen)
     return shifts
@@ -61,11 +66,11 @@ class JackknifeDf:
     working: Working
 
     def __call__(self, contrasts: Floats) -> Floats:
-        leverage = self.working.leverage
+        leverage = self.working.shared_leverage
         usual = np.full(len(contrasts), len(leverage) - 1.0)
         if leverage.max() < _SLIGHT:
             return usual
-        levers = self.working.levers(1.0, np.flatnonzero(leverage > _SLIGHT))
+        levers = self.working.jackknife_levers(np.flatnonzero(leverage > _SLIGHT))
         mean, own = self.working.moments(levers, contrasts)
         inflation = np.sqrt(mean * usual / len(leverage))
         short = 2 * special.stdtr(own, special.stdtrit(usual, 0.975) * inflation) - 1 < _LEAST_COVERAGE

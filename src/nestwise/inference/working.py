@@ -90,20 +90,38 @@ class Working:
         hidden = ((self.back @ np.hstack(list(self.sole_clusters.values()))) ** 2).sum(axis=1)
         return tuple(np.flatnonzero(hidden > 1e-10 * (self.back**2).sum(axis=1)).tolist())
 
-    def levers(self, power: float, clusters: Integers | None = None) -> Floats:
-        """Return `weighted`, with each cluster's rows times its residuals' covariance to the `-power`.
+    @cached_property
+    def shared_leverage(self) -> Floats:
+        """The `leverage` less what a cluster alone informs, so that absorbing its dummies changes nothing."""
+        leverage = self.leverage.copy()
+        for cluster, directions in self.sole_clusters.items():
+            leverage[cluster] -= directions.shape[1]
+        return leverage
+
+    def unbiased_levers(self) -> Floats:
+        """Return `weighted`, with each cluster's rows times the inverse root of its residuals' covariance.
 
         Only the span of a cluster's `columns` changes, so the time is linear in the rows. A direction in
-        which the residuals cannot vary is dropped. With `clusters`, the others stay as they are.
+        which the residuals cannot vary is dropped.
         """
-
-        def change(explained: Floats) -> Floats:
-            return np.where(explained < _WHOLE, (1 - np.minimum(explained, _WHOLE)) ** -power, 0.0) - 1
-
         levers, r = self.weighted.copy(), self.basis.shape[1]
-        for rows in by_size(self.starts, clusters):
+        for rows in by_size(self.starts):
             span, parts = np.linalg.qr(gather(self.columns, rows))
-            moved = span @ (matrix_function(parts @ self.middle @ parts.mT, change) @ parts[..., -r:])
+            moved = span @ (_gain(parts @ self.middle @ parts.mT, 0.5) @ parts[..., -r:])
+            levers[rows[rows >= 0]] += moved[rows >= 0]
+        return levers
+
+    def jackknife_levers(self, clusters: Integers | None = None) -> Floats:
+        """Return the levers that turn a cluster's residuals into the coefficients' change without it.
+
+        They are W X_j inv(I - X_j' W X_j), less what the cluster alone informs. With `clusters`, the others
+        keep the rows of `weighted`.
+        """
+        levers = self.weighted.copy()
+        for rows in by_size(self.starts, clusters):
+            span, parts = np.linalg.qr(gather(self.basis, rows).mT)  # as in `sole_clusters`
+            own = gather(self.weighted, rows) @ span
+            moved = own @ _gain(parts @ own, 1.0) @ span.mT
             levers[rows[rows >= 0]] += moved[rows >= 0]
         return levers
 
@@ -127,3 +145,12 @@ class Working:
             if means[i] > 1e-10:
                 df[i] = diagonal.sum() ** 2 / squares
         return means, df
+
+
+def _gain(explained: Floats, power: float) -> Floats:
+    """Return ``(I - explained)^-power - I`` of symmetric matrices, with a pseudo-inverse where need be."""
+
+    def gain(shares: Floats) -> Floats:
+        return np.where(shares < _WHOLE, (1 - np.minimum(shares, _WHOLE)) ** -power, 0.0) - 1
+
+    return matrix_function(explained, gain)

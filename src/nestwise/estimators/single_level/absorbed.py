@@ -1,11 +1,17 @@
 """Fixed effects for many groups, without a column for each."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 
 from nestwise import limits
+from nestwise.inference.cr2 import BiasReduced, low_rank_change
+from nestwise.inference.linearised import Linearised
+from nestwise.inference.whitening import group_products
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.runs import run_codes
+from nestwise.numerics.symmetric import square_root
 
 _MOST_NUMBERS = 50_000_000  # in the columns that stand for absorbed groups
 
@@ -51,7 +57,7 @@ def explicit(
     """Return a design with a column for each of the groups `dummies`, and the map to the coefficients of `x`.
 
     A group inside one cluster needs no column: absorbing it leaves the cluster-robust errors of the slopes as
-    they would be with one (Pustejovsky and Tipton 2018).
+    they would be with one (Pustejovsky and Tipton 2018). With sampling weights, CR2 needs `WeightedAbsorbed`.
     """
     slopes, chosen = [j for j in range(x.shape[1]) if j != constant], np.flatnonzero(dummies)
     design = np.hstack([deviations(x[:, slopes], groups, weights), groups[:, None] == chosen])
@@ -61,3 +67,56 @@ def explicit(
         shares = np.bincount(groups, weights)[chosen] / weights.sum()
         terms[constant] = np.append(-np.average(x[:, slopes], axis=0, weights=weights), shares)
     return design, terms
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WeightedAbsorbed(Linearised):
+    """A weighted regression that absorbs groups inside its clusters. Its CR2 is that of their dummies.
+
+    A group's whitened dummy d and its weighted form s = W d make N = I - d s' / s'd, which takes d out
+    of the errors. With unequal weights N is no orthogonal projection, so it changes the covariance of the
+    residuals to N N' - (N U) C (N U)', in the symbols of `Working`. Apart from the direction s, which no
+    residual has, N N' is I + L L' with one column L for each group.
+
+    Attributes
+    ----------
+    groups : (rows,)
+    dummy, weighted_dummy : (rows,)
+        Each row's entry of d and of s. Both are zero for a group that has a column in the `working` model.
+    """
+
+    groups: Integers
+    dummy: Floats
+    weighted_dummy: Floats
+
+    def bias_reduced(self) -> BiasReduced:
+        working, d, s = self.working, self.dummy[:, None], self.weighted_dummy[:, None]
+        members = sparse.csr_array((np.ones(len(d)), (self.groups, np.arange(len(d)))))
+
+        def sums(values: Floats) -> Floats:
+            return (members @ values)[self.groups]
+
+        # A floor keeps the groups whose d is zero out of every division.
+        dd, ds, ss = (np.maximum(sums(product), 1e-100) for product in (d * d, d * s, s * s))
+        loadings = (d - s * ds / ss) * np.sqrt(ss) / ds
+        lengths = sums(loadings**2)
+        columns = working.columns - d * sums(s * working.columns) / ds
+        levers = working.weighted - s * sums(s * working.weighted) / ss
+        along = loadings * sums(loadings * columns)
+
+        def resolve(t: float) -> Floats:
+            """Return inv((1 + t^2) I + L L') times the `columns`."""
+            return (columns - along / (1 + t**2 + lengths)) / (1 + t**2)
+
+        # The inverse root of I + L L' is I - shrink L L'.
+        shrink = 1 / (np.sqrt(1 + lengths) * (1 + np.sqrt(1 + lengths)))
+        root = square_root(group_products(columns, resolve(0.0), working.starts))
+        free = 1 - np.linalg.eigvalsh(root @ working.middle @ root)
+        scales = (
+            np.sqrt(free[free > 1e-9].min(initial=1.0)),
+            np.sqrt((1 + lengths.max()) * free.max(initial=1.0)),
+        )
+        change = low_rank_change(working, columns, levers, resolve, scales)
+        adjusted = levers - shrink * loadings * sums(loadings * levers) + change
+        # Times N', the levers see the residuals of the `working` model as they would those with the dummies.
+        return BiasReduced(working, adjusted - s * sums(d * adjusted) / ds)

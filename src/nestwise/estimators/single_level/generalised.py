@@ -92,8 +92,7 @@ class GeneralisedModel(SingleLevelModel):
 
     def working(self, estimate: Estimate) -> Working:
         if self.units is not None:
-            _, _, d2, _ = self.family.eta_derivatives(self.y, *self._at(estimate))
-            return self._working(np.maximum(-d2, 1e-300))
+            return super().working(estimate)
         design = self._glm_of(estimate).whitened(*self._at(estimate))[0]
         _, each, r = design.shape
         weights = None if self.weights is None else np.repeat(self.weights, each)
@@ -105,6 +104,10 @@ class GeneralisedModel(SingleLevelModel):
         if self.starts is not None:
             return super().default_uncertainty(estimate)
         return self.uncertainty(estimate, "hc2" if len(self.y) <= _MANY_ROWS else "robust")
+
+    def _precision(self, estimate: Estimate) -> Floats:
+        _, _, d2, _ = self.family.eta_derivatives(self.y, *self._at(estimate))
+        return np.maximum(-d2, 1e-300)
 
     def _residuals(self, estimate: Estimate) -> Floats:
         return self._glm_of(estimate).whitened(*self._at(estimate))[1].ravel()

@@ -1,11 +1,13 @@
 """Single-level regression on arrays: one sample, or a block of simulated ones."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import linalg
 
 from nestwise.errors import choose
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate, Refits
@@ -57,6 +59,7 @@ class SingleLevelModel(Model):
     units: Integers | None = None
     constant: int | None = None
     cov_types: ClassVar[tuple[str, ...]] = _OFFERED
+    refits_sole_clusters: ClassVar[bool] = True
 
     @property
     def n_coef(self) -> int:
@@ -85,16 +88,45 @@ class SingleLevelModel(Model):
         return tuple(sorted(terms))
 
     def linearised(self, estimate: Estimate) -> Linearised:
-        return Linearised(estimate.working, self._residuals(estimate))
+        working, residuals = estimate.working, self._residuals(estimate)
+        if self.units is None or self.weights is None or self.spanning.all():
+            return Linearised(working, residuals)
+        dummy = np.where(self.spanning[self.units], 0.0, np.sqrt(self._precision(estimate)))
+        return absorbed.WeightedAbsorbed(
+            working, residuals, groups=self.units, dummy=dummy, weighted_dummy=self.weights * dummy
+        )
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         found, codes = np.full((len(clusters), self.n_params), np.nan), run_codes(self._starts)
+        working = estimate.working
         for position, cluster in enumerate(clusters):
-            try:
-                found[position] = self._only(codes != cluster).fit().values
-            except NoEstimate:
-                continue
+            rest = self._only(codes != cluster)
+            with suppress(NoEstimate):
+                if cluster in working.sole_clusters:
+                    unknown = working.back @ working.sole_clusters[cluster]
+                    found[position] = self._fit_holding(rest, unknown, estimate.coef)
+                else:
+                    found[position] = rest.fit().values
         return found
+
+    def _fit_holding(self, rest: Self, unknown: Floats, coef: Floats) -> Floats:
+        """Fit the `rest` of the rows, which say nothing of the directions `unknown` (p, count).
+
+        One coefficient for each direction is held at its value in `coef`. The model is fitted without those,
+        and then moved along the directions, which changes no fitted value, until they have that value.
+        """
+        sizes = np.linalg.norm(self.x, axis=0)
+        if self.units is not None and self.constant is not None:
+            sizes[self.constant] = 0.0  # like a cut point, the absorbed constant must stay in the model
+        _, by_importance = linalg.qr((unknown * sizes[:, None]).T, mode="r", pivoting=True)
+        held = by_importance[: unknown.shape[1]]
+        kept = np.setdiff1d(np.arange(self.n_coef), held)
+        constant = int(np.searchsorted(kept, self.constant)) if self.constant in kept else None
+        smaller = replace(rest, x=rest.x[:, kept], constant=constant).fit()
+        values = np.zeros(self.n_params)
+        values[np.setdiff1d(np.arange(self.n_params), held)] = smaller.values
+        values[: self.n_coef] += unknown @ np.linalg.solve(unknown[held], coef[held])
+        return values
 
     def default_uncertainty(self, estimate: Estimate) -> Uncertainty:
         """Take CR2 where it is possible."""
@@ -140,9 +172,8 @@ class SingleLevelModel(Model):
     def _linear(self, values: Floats) -> Floats:
         return self.x @ values[: self.n_coef] + self.constants
 
-    def _working(self, precision: Floats) -> Working:
-        """Return the working model of rows with this `precision`, sampling weights aside."""
-        x, terms = self.x, None
+    def working(self, estimate: Estimate) -> Working:
+        x, terms, precision = self.x, None, self._precision(estimate)
         if self.units is not None:
             x, terms = absorbed.explicit(
                 x, self.constant, self.units, self._weights * precision, self._dummies
@@ -153,6 +184,10 @@ class SingleLevelModel(Model):
         """Return the model of the rows that are marked, for a fit without errors."""
         units = None if self.units is None else np.unique(self.units[kept], return_inverse=True)[1]
         return replace(self, x=self.x[kept], y=self.y[kept], weights=self._weights[kept], units=units)
+
+    @abstractmethod
+    def _precision(self, estimate: Estimate) -> Floats:
+        """Return each row's precision in the working model, sampling weights aside."""
 
     @abstractmethod
     def _residuals(self, estimate: Estimate) -> Floats:
@@ -216,8 +251,8 @@ class PooledModel(SingleLevelModel):
         by_row = estimate.point.x * (self._weights * self._residuals(estimate))[:, None]
         return run_sums(by_row, self._starts) @ estimate.jacobian[: self.n_coef]
 
-    def working(self, estimate: Estimate) -> Working:
-        return self._working(np.ones(len(self.y)))
+    def _precision(self, estimate: Estimate) -> Floats:
+        return np.ones(len(self.y))
 
     def _residuals(self, estimate: Estimate) -> Floats:
         return self.y - estimate.point.linear
