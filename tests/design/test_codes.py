@@ -113,8 +113,8 @@ def test_schedules_classifications_and_top_codes_are_no_missing_codes():
 def test_no_column_of_the_examples_looks_coded(name):
     data = nw.datasets.load(name)
     for column in data.select_dtypes("number"):
-        rows = pd.DataFrame({"x": data[column], "y": np.arange(len(data)) / 7})
-        assert len(build_design(parse("y ~ x"), rows).rows) == data[column].count()
+        rows = table(data[column])
+        assert len(design(rows).rows) == len(build_design(parse("y ~ x"), rows).rows) == data[column].count()
 
 
 def test_a_code_in_a_group_or_in_a_property_of_groups():

@@ -147,3 +147,33 @@ def test_an_invisible_mark_makes_no_new_label_number_or_name(read, mark):
 
 def test_a_joiner_inside_a_word_is_kept(read):
     assert read("g,x\nمی\u200cروم,1\n")["g"][0] == "می\u200cروم"
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("(0.492)", -0.492), ("0,492-", -0.492), ("０．５", 0.5), ("$10,500", 10500)]
+)
+def test_the_example_in_the_advice_has_the_cells_value(read, cell, value):
+    message = stop("y ~ x", read(csv(["1", "2", "3+", cell], ";")))
+    assert advised("numbers", message)["numbers"]["x"][cell] == value
+
+
+def test_infinity_is_not_advised_to_be_zero(read):
+    message = stop("y ~ x", read(csv(["1", "2", "3", "inf"])))
+    assert advised("missing", message) == {"missing": {"x": ["inf"]}}
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda table: nw.lmm("y ~ (1 + x | g)", table),
+        lambda table: nw.glmm("x ~ y + (1 | g)", table, "poisson"),
+        lambda table: nw.contextual("y ~ x", table, "g", covariate="latent", missing="fiml"),
+        lambda table: nw.twostep("y ~ x", table, "g"),
+        lambda table: nw.twostep("y ~ 1", table[["y", "g"]], "g").edv(
+            "Intercept ~ x", macro=table[::6][["g", "x"]]
+        ),
+    ],
+)
+def test_every_model_sees_the_doubt(read, fit):
+    with pytest.raises(nw.DataError, match="'x', row 6: '3.'"):
+        fit(read(csv(["0", "1", "2", "", "3+"])))

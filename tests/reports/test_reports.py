@@ -163,7 +163,12 @@ def test_macro_variables_come_from_either_file(file, pupils, tmp_path):
         ("score ~ home_sez", ["school"], {}, "Did you mean 'Home SES'"),
         ("score ~ 1 + (1 | school)", ["kind"], {}, "leave -p groups out"),
         ("score ~ 1", ["school"], {"misssing": []}, "Did you mean 'missing'"),
-        ("score ~ name", ["school"], {"numbers": ["name"]}, """-p read '{"missing": ."pupil-0".}'"""),
+        (
+            "score ~ name",
+            ["school"],
+            {"numbers": ["name"]},
+            """-p read '{"numbers": {"name": {"pupil-0": 0, """,
+        ),
         ("score ~ 1", ["school"], {"text": 3, "missing": None}, "by its name"),
     ],
 )

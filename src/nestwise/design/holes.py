@@ -32,8 +32,9 @@ def design_with_holes(
     """
     names = dict.fromkeys([*variables(formula.response), *variables(formula.fixed)])
     missing = {name: is_missing(find_column(data, name)) for name in names}
-    for name in (name for name, holes in missing.items() if holes.all()):
-        raise DataError(f"{name!r} is missing in every row.")
+    for name, is_hole in missing.items():
+        if is_hole.all():
+            raise DataError(f"{name!r} is missing in every row.")
     first = build(_filled(data, {name: rows for name, rows in missing.items() if name not in groups}, groups))
     split = split_terms(first, split)
     own, further = columns_read(first, split)
@@ -106,7 +107,7 @@ def _filled(
             donor = np.full(len(data), -1)
             donor[found] = known[first]
             donors = np.where(holes[name] & (donor[unit] >= 0), donor[unit], donors)
-        filled[column.name] = column.array.take(donors)
+        filled[column.name] = column.take(donors).set_axis(data.index)
     return filled
 
 

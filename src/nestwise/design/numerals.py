@@ -1,6 +1,7 @@
 """Stop a fit at text that may be meant as numbers, or as a missing value, unless its use leaves no doubt."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,7 +17,7 @@ from nestwise.errors import DataError, listing
 from nestwise.numerics.arrays import Integers
 
 RARE_PADDING = 0.05  # the share of cells up to which a leading zero may be a slip
-_NO_VALUE = re.compile(r"\W*|#.*|unknown|absent|n\.?[ad]\.?|nan|null", re.IGNORECASE)
+_NO_VALUE = re.compile(r"\W*|#.*|unknown|absent|n\.?[ad]\.?|nan|null|[-+]?inf(inity)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -114,18 +115,26 @@ def may_mean_missing(cell: object) -> bool:
 
 
 def likely_values(strays: list[Any]) -> dict[Any, float | None]:
-    """Give the first few `strays` a value each, as an example: 3 for ``3+``, None for ``?``, and else 0."""
-    values: dict[Any, float | None] = {}
-    for stray in strays[:8]:
-        without_thousands = re.sub(r"(?<=\d),(?=\d{3}\b)", "", str(stray))
-        found = re.search(r"-?\d+(\.\d+)?", without_thousands.replace(",", "."))
-        if may_mean_missing(stray):
-            values[stray] = None
-        elif found is None:
-            values[stray] = 0
-        else:
-            values[stray] = float(found[0]) if found[1] else int(found[0])
-    return values
+    """Give the first few `strays` a value each, as an example.
+
+    Examples
+    --------
+    >>> likely_values(["3+", "K", "?", "(0.5)", "$1,200"])
+    {'3+': 3, 'K': 0, '?': None, '(0.5)': -0.5, '$1,200': 1200}
+    """
+    return {stray: None if may_mean_missing(stray) else _number_in(str(stray)) for stray in strays[:8]}
+
+
+def _number_in(cell: str) -> float:
+    """Return the first number in a cell, or 0. Brackets or a final minus make it negative, as in accounts."""
+    cell = unicodedata.normalize("NFKC", cell)
+    without_thousands = re.sub(r"(?<=\d)(?<!\b0),(?=\d{3}\b)", "", cell)  # but 0,492 has a decimal comma
+    found = re.search(r"\d+(\.\d+)?", without_thousands.replace(",", "."))
+    if found is None:
+        return 0
+    number = float(found[0]) if found[1] else int(found[0])
+    is_negative = re.match(r"\W*[-−(]", cell) or cell.endswith("-")
+    return -number if is_negative else number
 
 
 def _oddly_padded(numerals: list[str], counts: Integers) -> list[str]:

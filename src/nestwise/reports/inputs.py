@@ -212,7 +212,7 @@ def _read(
 
 def _as_parameter(message: str, parameter: str) -> str:
     """Show how a report is given the first option of `read_table` that a message suggests."""
-    found = re.search(rf"\b({'|'.join(_READ_OPTIONS)})=(\[.*?\]|'.*?')?", message)
+    found = re.search(rf"\b({'|'.join(_READ_OPTIONS)})=(\{{.*?[]}}]\}}|\[.*?\]|'.*?')?", message)
     if not found:
         return ""
     try:
