@@ -64,6 +64,42 @@ def test_only_effects_that_need_a_missing_coefficient_are_missing(people):
     assert first.params.loc[0].isna().to_list() == first.bse.loc[0].isna().to_list() == [False, False, True]
 
 
+def test_the_effect_of_x_in_a_unit_that_lacks_a_category(case):
+    data = case("twostep_marginal_absent")
+    with pytest.warns(nw.NestwiseWarning, match="'0' .no marginal effect of 'rel.T.b.', 'rel.T.c.', because"):
+        first = nw.twostep("y ~ x + rel", data, "c", "logit", effects="marginal")
+    expected = smf.logit("y ~ x + rel", data.query("c == 0")).fit(disp=0).get_margeff().summary_frame()
+    assert_allclose([first.params.loc[0, "x"], first.bse.loc[0, "x"]], expected.loc["x"].iloc[:2], rtol=1e-5)
+    assert first.params.loc[0, "x"] == pytest.approx(0.1916, abs=5e-5)
+    assert first.edv("x ~ 1", method="ols").nobs == 8
+    ordered = nw.twostep("o ~ x", data, "c", "ologit", effects="marginal")
+    assert ordered.params.loc[2, "x"] == pytest.approx(0.5781, abs=5e-5) and ordered.problems.empty
+
+
+@pytest.mark.filterwarnings("ignore:Step one is incomplete")
+@pytest.mark.parametrize(
+    "lacks", ["f == 'a'", "f == 'c'", "rating == 0", "rating == 2", "f == 'a' or rating == 3"]
+)
+@pytest.mark.parametrize(
+    ("model", "family"), [("ols", "gaussian"), ("ologit", "ordinal"), ("poisson", "poisson")]
+)
+def test_a_unit_that_lacks_a_category_keeps_its_own_slope(people, model, family, lacks):
+    people = people.query(f"g > 0 or not ({lacks})")
+    first = nw.twostep("rating ~ x * f", people, "g", model, "w", effects="marginal")
+    own = nw.pooled("rating ~ x * f", people.query("g == 0"), family=family, weights="w", cov_type="robust")
+    expected = own.slopes("x")[["estimate", "se"]].iloc[0]
+    assert_allclose([first.params.loc[0, "x"], first.bse.loc[0, "x"]], expected, rtol=1e-3)
+    assert np.isnan(first.params.loc[0, "f[T.c]"]) == lacks.startswith("f")
+
+
+@pytest.mark.parametrize("model", ["ols", "logit"])
+def test_a_predictor_that_is_constant_in_a_unit_has_no_effect_there(people, model):
+    people = people.assign(x=people["x"].where(people["g"] > 0, 1000.0))
+    with pytest.warns(nw.NestwiseWarning, match="no marginal effect of 'x', because 'x' does not vary"):
+        first = nw.twostep("y ~ x + d", people, "g", model, effects="marginal")
+    assert first.params.loc[0].isna().to_list() == [True, False]
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [

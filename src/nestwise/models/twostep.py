@@ -110,9 +110,7 @@ def twostep(
         stats = names_of(("r2" if model == "ols" else "r2_p") if stats is None else stats)
         unit_model = built_in(model, design, str(cov_type), cluster, stats)
     units = _plain_index(design.levels[0].labels)
-    fits, terms = _fit_units(unit_model, design), unit_model.terms
-    if effects == "marginal":
-        terms, fits = marginal_effects(design, unit_model.response, fits)
+    terms, fits = _fit_units(unit_model, design, effects)
 
     reasons = ["; ".join(fit.remarks) or None for fit in fits]
     problems = pd.Series(reasons, index=units, name="reason", dtype=object).dropna()
@@ -160,27 +158,41 @@ def _check_units(design: ModelFrame) -> None:
     limits.within("covariances of step one", size, limits.STEP_ONE_COVARIANCES, remedy)
 
 
-def _fit_units(model: UnitModel, design: ModelFrame) -> list[UnitEstimate]:
-    """Return each unit's estimates, with remarks on what is wrong with them."""
+def _fit_units(model: UnitModel, design: ModelFrame, effects: str) -> tuple[list[str], list[UnitEstimate]]:
+    """Return the terms, and each unit's estimates of them with remarks on what is missing."""
     starts = design.levels[0].starts
-    outcomes = []
-    for rows in map(slice, starts[:-1], starts[1:]):
-        try:
-            outcomes.append((rows, model.fit(rows)))
-        except Unfit as reason:
-            outcomes.append(
-                (rows, UnitEstimate(np.empty(0), np.empty((0, 0)), 0, {}, np.nan, (f"not fitted: {reason}",)))
-            )
+    units = list(map(slice, starts[:-1], starts[1:]))
+    fits = [_fit_unit(model, rows) for rows in units]
+    fits = [_padded(fit, len(model.terms)) for fit in fits]  # only now are all terms known
+    terms, estimates, noun = model.terms, fits, "estimate"
+    if effects == "marginal":
+        terms, estimates = marginal_effects(design, model, fits)
+        noun = "marginal effect"
 
-    fits = []
-    for rows, fit in outcomes:
-        if (lacking := len(model.terms) - len(fit.coef)) > 0:
-            fit = fit.placed(np.append(np.arange(len(fit.coef)), np.full(lacking, -1)))
-        missing = [term for term, value in zip(model.terms, fit.coef, strict=True) if np.isnan(value)]
+    remarked = []
+    for rows, fit, estimate in zip(units, fits, estimates, strict=True):
+        missing = _missing(terms, estimate)
         if missing and fit.nobs:
-            fit = fit.remark(f"no estimate of {listing(missing, 4)}{_cause(missing, design, rows, fit.nobs)}")
-        fits.append(fit)
-    return fits
+            cause = _cause(_missing(model.terms, fit), design, rows, fit.nobs)
+            estimate = estimate.remark(f"no {noun} of {listing(missing, 4)}{cause}")
+        remarked.append(estimate)
+    return terms, remarked
+
+
+def _fit_unit(model: UnitModel, rows: slice) -> UnitEstimate:
+    try:
+        return model.fit(rows)
+    except Unfit as reason:
+        return UnitEstimate(np.empty(0), np.empty((0, 0)), 0, {}, np.nan, (f"not fitted: {reason}",))
+
+
+def _padded(fit: UnitEstimate, count: int) -> UnitEstimate:
+    lacking = count - len(fit.coef)
+    return fit.placed(np.append(np.arange(len(fit.coef)), np.full(lacking, -1))) if lacking else fit
+
+
+def _missing(terms: list[str], fit: UnitEstimate) -> list[str]:
+    return [term for term, value in zip(terms, fit.coef, strict=True) if np.isnan(value)]
 
 
 def _cause(missing: list[str], design: ModelFrame, rows: slice, used: int) -> str:

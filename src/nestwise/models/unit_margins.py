@@ -1,43 +1,94 @@
 """Average marginal effects in step one: each unit's slopes on the outcome's scale, over its own rows."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nestwise.analysis.steps import either_side, jumps, values_of
 from nestwise.design.build import ModelFrame
 from nestwise.design.matrices import recode, variables
-from nestwise.design.outcomes import Response
-from nestwise.errors import UsageError, listing
+from nestwise.design.rank import RowSpace, dependencies
+from nestwise.errors import UsageError
+from nestwise.estimators.families import Family
 from nestwise.estimators.single_level.least_squares import UnitEstimate
 from nestwise.inference.sandwich import blank
+from nestwise.models.unit_models import UnitModel, fitted_columns
 from nestwise.numerics.arrays import Floats
 
 _STEP = 1e-3  # of a cut point
 
 
-def marginal_effects(
-    design: ModelFrame, response: Response | None, fits: list[UnitEstimate]
-) -> tuple[list[str], list[UnitEstimate]]:
-    """Turn each unit's coefficients into a slope for each predictor, with delta-method errors.
+@dataclass(frozen=True)
+class _OwnModel:
+    """The model that a unit would get on its own, without the categories that it lacks.
 
-    The slopes are those of `Fit.slopes`. `response` is None for least squares.
+    `fit` has coefficients for the design's `columns`, and then the cut points of `family`, which is None for
+    least squares. `space` tells what the unit's rows can estimate.
     """
-    starts, terms, found = design.levels[0].starts, [], []
-    kept = [not (response and response.family.n_cuts and name == "Intercept") for name in design.fixed.names]
+
+    fit: UnitEstimate
+    family: Family | None
+    columns: list[int]
+    space: RowSpace
+
+    def difference(self, high: Floats, low: Floats, offset: Floats, share: Floats) -> Floats:
+        """Return the weighted difference of the predictions, and then its derivatives by the coefficients."""
+        family, coef, p = self.family, self.fit.coef, len(self.columns)
+        known, cuts = np.nan_to_num(coef[:p]), coef[p:]
+        # A linear model needs only the difference of the rows. With a link, their level matters too.
+        needed = high - low if family is None else np.vstack([high - low, low])
+        if not self.space.holds(needed).all() or np.isnan(cuts).any():
+            return np.full(1 + len(coef), np.nan)
+        high, low = high[:, self.columns], low[:, self.columns]
+        if family is None:
+            gradient = share @ (high - low)
+            return np.append(gradient @ known, gradient)
+        total = np.zeros(1 + len(coef))
+        for sign, x in ((1, high), (-1, low)):
+            eta = x @ known + offset
+            by_cut = [
+                share @ (family.mean(eta, cuts + step) - family.mean(eta, cuts - step)) / (2 * _STEP)
+                for step in _STEP * np.eye(len(cuts))
+            ]
+            slopes = share * family.mean_slope(eta, cuts) @ x
+            total += sign * np.concatenate([[share @ family.mean(eta, cuts)], slopes, by_cut])
+        return total
+
+
+def marginal_effects(
+    design: ModelFrame, model: UnitModel, fits: list[UnitEstimate]
+) -> tuple[list[str], list[UnitEstimate]]:
+    """Turn each unit's coefficients into the slopes of `Fit.slopes`, with delta-method errors."""
+    starts = design.levels[0].starts
+    units = list(map(slice, starts[:-1], starts[1:]))
+    models = [_own_model(design, model, rows, fit) for rows, fit in zip(units, fits, strict=True)]
     weights = np.ones(starts[-1]) if design.weights is None else design.weights
-    offset = np.broadcast_to(response.offset if response else 0.0, starts[-1])
+    offset = np.broadcast_to(model.response.offset if model.response else 0.0, starts[-1])
+    terms: list[str] = []
+    differences: list[list[Floats]] = [[] for _ in units]
     for term, high, low, distance in _comparisons(design):
         terms.append(term)
-        for rows, fit in zip(map(slice, starts[:-1], starts[1:]), fits, strict=True):
+        for rows, own, found in zip(units, models, differences, strict=True):
             share = weights[rows] / weights[rows].sum() / distance[rows]
-            ends = high[rows][:, kept], low[rows][:, kept]
-            found.append(_difference(response, fit.coef, *ends, offset[rows], share))
+            found.append(own.difference(high[rows], low[rows], offset[rows], share))
     if not terms:
         raise UsageError("effects='marginal' needs a predictor in the formula.")
-    by_unit = np.reshape(found, (len(terms), len(fits), -1)).swapaxes(0, 1)
-    return terms, [_unit(fit, own[:, 0], own[:, 1:], terms) for fit, own in zip(fits, by_unit, strict=True)]
+    return terms, [_unit(own.fit, np.array(found)) for own, found in zip(models, differences, strict=True)]
+
+
+def _own_model(design: ModelFrame, model: UnitModel, rows: slice, fit: UnitEstimate) -> _OwnModel:
+    """Refit a unit that lacks a coefficient. An effect does not depend on which category is the base."""
+    response, x = model.response, design.fixed.values[rows]
+    family = response.family if response else None
+    is_incomplete = fit.nobs > 0 and np.isnan(fit.coef).any()
+    space = RowSpace.of(dict(dependencies(x)) if is_incomplete else {}, x.shape[1])
+    columns = fitted_columns(design, response, space.free)
+    if is_incomplete:
+        fit = model.fit(rows, columns)
+        if response is not None:
+            family = response.family.on_present(response.y[rows])[0]
+    return _OwnModel(fit, family, columns, space)
 
 
 def _comparisons(design: ModelFrame) -> Iterator[tuple[str, Floats, Floats, Floats]]:
@@ -62,35 +113,12 @@ def _comparisons(design: ModelFrame) -> Iterator[tuple[str, Floats, Floats, Floa
         yield name, coded(name, high), coded(name, low), high - low
 
 
-def _difference(
-    response: Response | None, coef: Floats, high: Floats, low: Floats, offset: Floats, share: Floats
-) -> Floats:
-    """Return the weighted difference of the predictions, followed by its derivatives by `coef`."""
-    p, known = high.shape[1], np.nan_to_num(coef)
-    if response is None:
-        gradient = share @ (high - low)
-        return np.append(gradient @ known, gradient)
-    family, cuts, total = response.family, coef[p:], np.zeros(1 + len(coef))
-    if np.isnan(cuts).any():
-        return total + np.nan
-    for sign, x in ((1, high), (-1, low)):
-        eta = x @ known[:p] + offset
-        by_cut = [
-            share @ (family.mean(eta, cuts + step) - family.mean(eta, cuts - step)) / (2 * _STEP)
-            for step in _STEP * np.eye(len(cuts))
-        ]
-        slopes = share * family.mean_slope(eta, cuts) @ x
-        total += sign * np.concatenate([[share @ family.mean(eta, cuts)], slopes, by_cut])
-    return total
-
-
-def _unit(fit: UnitEstimate, effects: Floats, gradients: Floats, terms: list[str]) -> UnitEstimate:
+def _unit(fit: UnitEstimate, differences: Floats) -> UnitEstimate:
     """An effect that needs a missing coefficient is missing, and so is an error that needs a missing one."""
+    effects, gradients = differences[:, 0], np.nan_to_num(differences[:, 1:])
     needs = gradients != 0
-    lost = needs[:, np.isnan(fit.coef)].any(axis=1) | (not fit.nobs)
+    lost = np.isnan(effects) | needs[:, np.isnan(fit.coef)].any(axis=1) | (not fit.nobs)
     unsure = lost | needs[:, np.isnan(fit.cov.diagonal())].any(axis=1)
     cov = blank(gradients @ np.nan_to_num(fit.cov) @ gradients.T, unsure)
     df = np.where(needs, fit.df, np.inf).min(axis=1) if np.ndim(fit.df) else fit.df
-    unit = replace(fit, coef=np.where(lost, np.nan, effects), cov=cov, df=df)
-    missing = [term for term, is_lost in zip(terms, lost, strict=True) if is_lost]
-    return unit.remark(f"no marginal effect of {listing(missing, 4)}") if missing and fit.nobs else unit
+    return replace(fit, coef=np.where(lost, np.nan, effects), cov=cov, df=df)

@@ -1,6 +1,6 @@
 """The models of step one: each codes its outcome once, and then fits one unit's rows at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Real
@@ -32,10 +32,12 @@ class UnitModel:
     """`fit` takes a slice of the sorted rows. It returns estimates for `terms`, or raises `Unfit`.
 
     A user's function may add terms, so its estimates can be shorter than the final list.
+    A built-in model's `fit` also takes the positions of some of the design's columns. It then fits those
+    alone, with cut points only between the categories of the outcome that the unit has.
     """
 
     terms: list[str]
-    fit: Callable[[slice], UnitEstimate]
+    fit: Callable[..., UnitEstimate]
     outcome: str = ""
     response: Response | None = None
 
@@ -48,25 +50,26 @@ def built_in(
     known = LINEAR_STATS if family is None else likelihood_stats(family)
     for stat in stats:
         choose(f"A statistic of {model!r}", stat, known)
-    x, terms = design.fixed.values, list(design.fixed.names)
     response = None if family is None else code_response(design, family)
     outcome = "" if response is None else response.family.wording.coding
     y = design.outcome() if response is None else response.y
+    x, terms = design.fixed.values, list(design.fixed.names)
+    fitted = fitted_columns(design, response, range(len(terms)))
     if response is not None and response.family.n_cuts:
-        slopes = [j for j, term in enumerate(terms) if term != "Intercept"]
-        x, terms = x[:, slopes], [*(terms[j] for j in slopes), *response.family.own_names]
+        terms = [*(terms[j] for j in fitted), *response.family.own_names]
     codes = None if cluster is None else pd.factorize(design.frame[cluster])[0]
 
-    def fit(rows: slice) -> UnitEstimate:
+    def fit(rows: slice, only: list[int] | None = None) -> UnitEstimate:
+        own_x = x[rows].take(fitted if only is None else only, axis=1)
         weights = None if design.weights is None else design.weights[rows]
         clusters = None if codes is None else codes[rows]
         if response is None:
-            unit = fit_linear(x[rows], y[rows], weights, cov_type, clusters)
+            unit = fit_linear(own_x, y[rows], weights, cov_type, clusters)
         else:
             own = response.take(rows)
-            unit = fit_likelihood(
-                own.family, x[rows], own.y, np.asarray(own.offset), weights, cov_type, clusters
-            )
+            own_family, own_y = (own.family, own.y) if only is None else own.family.on_present(own.y)[:2]
+            offset = np.asarray(own.offset)
+            unit = fit_likelihood(own_family, own_x, own_y, offset, weights, cov_type, clusters)
         if clusters is not None and np.ptp(clusters) == 0:
             return replace(
                 unit, remarks=(f"no standard errors, because it holds only one cluster of {cluster!r}",)
@@ -74,6 +77,12 @@ def built_in(
         return unit
 
     return UnitModel(terms, fit, outcome, response)
+
+
+def fitted_columns(design: ModelFrame, response: Response | None, columns: Iterable[int]) -> list[int]:
+    """Return those of the design's `columns` that get a coefficient. Cut points replace the intercept."""
+    has_cuts = response is not None and response.family.n_cuts > 0
+    return [j for j in columns if not (has_cuts and design.fixed.names[j] == "Intercept")]
 
 
 def from_function(
