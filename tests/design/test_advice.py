@@ -87,3 +87,35 @@ def test_a_random_interaction_with_an_empty_cell(data):
     holed = data.assign(time=data["time"] * (data["f"] != "low"), b=lambda d: d["f"] == "low")
     assert "add it to the fixed part" in refusal(nw.lmm, "y ~ x + (b * time || item)", holed)
     assert nw.lmm("y ~ x + b * time + (b * time || item)", holed).random.names == ("Intercept", "b", "time")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "advised"),
+    [
+        ("y ~ time + (1 + time | g)", {}, 2),
+        ("y ~ time + (1 + time | g)", {"weights": "w"}, 2),
+        ("y ~ arm + (1 + arm | g)", {}, 2),
+        ("y ~ sign + (1 + sign || g)", {}, 1),
+        ("y ~ sign + (1 + sign | g)", {}, 1),  # which `||` does not help
+        ("y ~ arm + (1 + arm | g) + (1 | item)", {}, 2),
+        ("I(y > 0) ~ time + (1 + time | g)", {"family": "binomial"}, 1),
+        ("I(y > 0) ~ arm + (1 + arm | g) + (1 | item)", {"family": "binomial"}, 2),
+    ],
+)
+def test_each_formula_that_an_unidentified_model_advises_is_fitted(data, formula, options, advised):
+    data = data.assign(w=1 + data["item"] / 12)
+    fit = nw.glmm if "family" in options else nw.lmm
+    with pytest.raises(nw.DataError, match="not identified") as error:
+        fit(formula, data, **options)
+    formulas = re.findall(r"'([^']+ ~ [^']+)'", str(error.value))
+    assert len(formulas) == advised
+    for other in formulas:
+        assert np.isfinite(fit(other, data, **options).llf)
+
+
+@pytest.mark.parametrize(("outcome", "fit"), [("arm", nw.glmm), ("I(g % 7)", nw.lmm)])
+def test_an_outcome_of_groups_is_not_told_to_average_a_noisy_predictor(data, outcome, fit):
+    with pytest.raises(nw.DataError, match="Do not just average 'x'.*predicted means"):
+        fit(f"{outcome} ~ x + (1 | g)", data)
+    with pytest.raises(nw.DataError, match="Keep one row for each group of 'g'"):
+        fit(f"{outcome} ~ 1 + (1 | g)", data)

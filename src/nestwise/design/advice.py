@@ -50,7 +50,8 @@ def group_outcome_advice(design: ModelFrame, groups: Grouping) -> str:
         return f"Keep one row for each group of {groups.name!r}, as with drop_duplicates, and use nw.pooled."
     return (
         f"Do not just average {listing(varying, 4)} by group: a mean of a few members or ratings is noisy, "
-        "which biases its slope."
+        "which biases its slope. Keep one row for each group, and use nw.pooled with the predicted means, "
+        "which are the groups' means of the fittedvalues of an nw.lmm of that predictor on the others."
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nestwise.design.advice import group_outcome_advice, not_identified
 from nestwise.design.build import ModelFrame
 from nestwise.design.formula import parse
 from nestwise.design.outcomes import Response, code_response
@@ -199,22 +200,14 @@ def _check_information(design: ModelFrame, random: RandomPart, response: Respons
         if not spread and groups.fixes(response.y):
             raise DataError(
                 f"{design.formula.outcome!r} does not vary inside any group of {groups.name!r}, so the "
-                "variance between groups is infinite. Keep one row of each group, and use nw.pooled."
+                f"variance between groups is infinite. {group_outcome_advice(design, groups)}"
             )
     if not has_fast_path(design):  # that estimator has a check of its own
         return
     for depth, level in enumerate(design.levels):
         own = random.levels == depth
         if not variances_identified(random.z[:, own], level.starts, random.blocks[own], spread):
-            raise _not_identified(random)
-
-
-def _not_identified(random: RandomPart) -> DataError:
-    return DataError(
-        "The variances are not identified: the pairs of rows in a group cannot tell "
-        f"{', '.join(random.labels())} apart. This happens when a slope's predictor is constant "
-        "within groups, or has the same two values in every group of two. Remove that slope."
-    )
+            raise not_identified(design, random, residual=False, spread=spread)
 
 
 def _nearly_settled(model: Model) -> tuple[Estimate, tuple[str, ...]] | None:
@@ -243,7 +236,7 @@ def _nearly_settled(model: Model) -> tuple[Estimate, tuple[str, ...]] | None:
 def _explain(failure: NoEstimate, design: ModelFrame, random: RandomPart, response: Response) -> Exception:
     """Return the error for a failed fit, with its cause where that is known."""
     if failure.status == status.NOT_IDENTIFIED and not has_fast_path(design):
-        return _not_identified(random)
+        return not_identified(design, random, residual=False, spread=response.family.one_row_shows_spread)
     if failure.status == status.SEPARATED:
         refuse_separation(design.fixed, response)
     if failure.status != status.NOT_CONVERGED:

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from nestwise.design.advice import group_outcome_advice, not_identified
 from nestwise.design.build import ModelFrame
 from nestwise.design.formula import parse
 from nestwise.design.random_terms import RandomPart, mixed_design
@@ -115,19 +116,10 @@ def nested_arrays(design: ModelFrame, random: RandomPart, scale_weights: bool) -
         arrays |= {"outer": int((random.levels == 0).sum()), "clusters": top.children(bottom)}
     if found := design.level_weights:
         if not variances_identified(**arrays):  # unequal weights would hide it
-            raise _not_identified(random)
+            raise not_identified(design, random, residual=True, spread=True)
         arrays |= {"weights": found.rows, "group_weights": found.groups, "cluster_weights": found.clusters}
         arrays["counts"] = bottom.sizes if scale_weights else None
     return arrays
-
-
-def _not_identified(random: RandomPart) -> DataError:
-    return DataError(
-        f"The variances are not identified: different values of {', '.join(random.labels())} and the "
-        "residual variance fit these data equally well. This happens when every group has the same two "
-        "values of a random slope's predictor, or when that predictor is a dummy for whole groups. "
-        "Remove that slope, or its correlation with the intercept by writing || for |."
-    )
 
 
 def _explain(
@@ -143,10 +135,12 @@ def _explain(
     if fixed == 0:
         return DataError(f"The fixed terms predict {outcome!r} exactly: no variance is left to model.")
     if failure.status == status.NOT_IDENTIFIED:
-        return _not_identified(random)
+        return not_identified(design, random, residual=True, spread=True)
     if within < 1e-16:
+        constant_in = [groups for groups in random.groupings if groups.fixes(model.y)]
+        advice = group_outcome_advice(design, constant_in[0]) if constant_in else "Remove what predicts it."
         return DataError(
-            f"{where}, {outcome!r} is constant or predicted exactly, so the "
-            "residual variance is zero and the likelihood has no maximum. Model one value for each group."
+            f"{where}, {outcome!r} is constant or predicted exactly, so the residual variance is zero and "
+            f"the likelihood has no maximum. {advice}"
         )
     return no_maximum(failure, "try fewer random effects")
