@@ -143,7 +143,8 @@ class EdvModel(Model):
         """Leave out single units, and estimate the weights again each time."""
         count, found = len(self.y), []
         for chunk in np.array_split(clusters, 1 + len(clusters) * self.x.size // _CHUNK):
-            others = np.arange(count - 1) + (np.arange(count - 1) >= chunk[:, None])
+            places = np.arange(count - 1)
+            others = np.where(places < chunk[:, None], places, places + 1)  # each row skips one unit
             variances = None if self.variances is None else self.variances[others]
             sizes = None if self.sizes is None else self.sizes[others]
             with np.errstate(divide="ignore", invalid="ignore"):  # J - 1 units may leave no residual

@@ -66,7 +66,8 @@ class NestedModel(Model):
 
     def effects_cov(self, values: Floats) -> Floats:
         """Return the covariance (q, q) of the random effects, from all parameters."""
-        cov, (rows, columns) = np.zeros((len(self.blocks),) * 2), self.pairs.T
+        rows, columns = self.pairs.T
+        cov = np.zeros((len(self.blocks), len(self.blocks)))
         cov[rows, columns] = cov[columns, rows] = values[self.n_coef :][: len(rows)]
         return cov
 

@@ -70,9 +70,8 @@ class Region:
 
     def interval(self, function: Function, limits: tuple[float, float]) -> tuple[float, float]:
         """Return the ends for a `function` that never passes `limits`. One that was not found is NaN."""
-        return -self._highest(lambda values: -function(values), -limits[0]), self._highest(
-            function, limits[1]
-        )
+        lower = -self._highest(lambda values: -function(values), -limits[0])
+        return lower, self._highest(function, limits[1])
 
     def _highest(self, function: Function, limit: float) -> float:
         """Search until the gradient points straight out, two searches agree, or the limit is reached."""
@@ -85,6 +84,7 @@ class Region:
             return (self._radius**2 - self._deviance(self._at(np.frombuffer(point)))) / 2
 
         def slack(point: Floats) -> float:
+            """Return the log-likelihood that is left to lose: 0 on the region's surface."""
             return slack_at(point.tobytes())
 
         slope = _gradient(height, self._inside)
@@ -103,40 +103,38 @@ class Region:
         within = {"type": "ineq", "fun": slack, "jac": partial(_gradient, slack)}
         for attempt in range(_ATTEMPTS):
             for _ in range(3):  # start near the region's surface
-                if not 0.7 < (reach := np.sqrt(max(1 - 2 * slack(point) / self._radius**2, 0.1))) < 1.2:
-                    point = point / reach if reach > 1 or attempt == 0 else point
-            factor = self._radius / max(
-                float(np.linalg.norm(_gradient(height, point))), 0.1 ** (attempt + 1) * unit
-            )
+                radii = np.sqrt(max(1 - 2 * slack(point) / self._radius**2, 0.1))
+                if radii >= 1.2 or (radii <= 0.7 and attempt == 0):
+                    point = point / radii
+            steepness = float(np.linalg.norm(_gradient(height, point)))
+            factor = self._radius / max(steepness, 0.1 ** (attempt + 1) * unit)
+            box = 3 * max(np.abs(point).max(), self._radius)
             point = scipy.optimize.minimize(
                 lambda point, factor, origin: factor * (origin - height(point)),
                 point,
                 (factor, height(point)),
                 "SLSQP",
                 lambda point, factor, _: -factor * _gradient(height, point, 1e-6),
-                bounds=scipy.optimize.Bounds(-(box := 3 * max(np.abs(point).max(), self._radius)), box),
+                bounds=scipy.optimize.Bounds(-box, box),
                 constraints=within,
                 options={"ftol": 2e-4, "maxiter": 40},
             ).x
             end, left = height(point), slack(point)
             if left > -1e-2 and end >= known - 1e-2 * max(unit, (known - estimate) / self._radius):
                 self._known.append(self._at(point))
-                self._ends.append((point, out := -_gradient(slack, point)))
+                out = -_gradient(slack, point)
+                self._ends.append((point, out))
                 if limit - end < 1e-3 * unit or (left > 1e-2 and limit - end < 1e-2 * unit):
                     return limit
-                if (left < 1e-2 and _parallel(_gradient(height, point), out)) or abs(
-                    end - previous
-                ) < 1e-3 * unit:
+                points_out = left < 1e-2 and _parallel(_gradient(height, point), out)
+                if points_out or abs(end - previous) < 1e-3 * unit:
                     return max(end, known)
                 previous, known = end, max(end, known)
             elif attempt == 0 and self._ends:
                 point = max((end for end, _ in self._ends), key=height)
             else:
-                point = (
-                    self._inside / 2
-                    + np.random.default_rng(attempt).normal(0, 0.3, len(point))
-                    + slope / unit
-                )
+                jitter = np.random.default_rng(attempt).normal(0, 0.3, len(point))
+                point = self._inside / 2 + jitter + slope / unit
         return np.nan
 
     def _edges(self) -> Iterator[Floats]:
@@ -144,10 +142,11 @@ class Region:
         for at, *_ in self._blocks:
             for own in at:
                 yield np.where(np.isin(np.arange(len(self._values)), own), 0.0, self._values)
-            for sign in (-1, 1) * (len(at) == 2):
-                edge = self._values.copy()
-                edge[at[0, 1]] = sign * np.sqrt(edge[at.diagonal()].prod())
-                yield edge
+            if len(at) == 2:
+                for sign in (-1, 1):
+                    edge = self._values.copy()
+                    edge[at[0, 1]] = sign * np.sqrt(edge[at.diagonal()].prod())
+                    yield edge
 
     def _at(self, point: Floats) -> Floats:
         """Return the parameters at a `point`, whose coordinates count standard errors from the maximum."""

@@ -99,9 +99,8 @@ def glmm(
     distribution = choose_family(family, link)
     choose("cov_type", cov_type, ("auto", *Model.cov_types))
     parsed, weighting = parse(formula), WeightColumns(weights, group_weights, scale_weights)
-    single_rows = distribution.may_be_overdispersed or bool(
-        parsed.counts
-    )  # an effect for each row models that
+    # A random effect for each row is a way to model overdispersion.
+    single_rows = distribution.may_be_overdispersed or bool(parsed.counts)
     design, random = mixed_design(parsed, data, weights, weighting.group_columns, single_rows=single_rows)
     if weighting:
         refuse_weights(design, random)

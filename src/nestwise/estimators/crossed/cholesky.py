@@ -64,6 +64,7 @@ class Precision:
                 below = self._steps[-1].stage
                 front = sum_by(below.parent, front, stage.count)
                 links = sum_by(below.parent_link, links, len(stage.group))
+            # Factorise each group's own block, and whiten its entries for the later effects.
             q = stage.width
             whitener, log_determinants = inverse_cholesky(front[:q, :q] + np.eye(q)[..., None])
             if stage.powers is not None:
@@ -74,6 +75,7 @@ class Precision:
             above = np.einsum("ijg,jag->iag", whitener, front[:q, q:])
             own = np.einsum("ijl,jl->il", whitener.take(stage.group, axis=-1), links[:q])
             matrix = stage.matrix(own)
+            # Subtract the products of those entries from what is left of H.
             front = front[q:, q:]
             for line, entries in zip(front, above.swapaxes(0, 1), strict=True):
                 line -= np.einsum("ig,ibg->bg", entries, above)
@@ -94,7 +96,7 @@ class Precision:
         layout, out = self.layout, np.array(right, ndmin=2)
         r, dense, whitened = len(out), out[:, layout.dense], []
         carried: Floats = np.zeros((r, len(layout.chained), 1))
-        for step in self._steps:
+        for step in self._steps:  # solve with L, up the chain
             stage = step.stage
             own = out[:, stage.effects].reshape(r, stage.width, -1) - carried[:, : stage.width]
             whitened.append(white := np.einsum("ijg,rjg->rig", step.whitener, own))
@@ -104,7 +106,7 @@ class Precision:
             carried = sum_by(stage.parent, pushed, stage.parent.max() + 1)
         if dense.size:
             out[:, layout.dense] = dense = lapack.dpotrs(self._triangle, dense.T, lower=1)[0].T
-        for step, white in zip(self._steps[::-1], whitened[::-1], strict=True):
+        for step, white in zip(self._steps[::-1], whitened[::-1], strict=True):  # and with L', down again
             carried = carried.take(step.stage.parent, axis=-1)
             white -= np.einsum("iag,rag->rig", step.above, carried)
             if dense.size:
@@ -157,7 +159,12 @@ class Precision:
         return out
 
     def _selected_inverse(self) -> tuple[Floats, Floats, Floats]:
-        """Return inv(H) at the first stage's fronts (w, w, groups) and links (w, links), and in the rest."""
+        """Return inv(H) at the first stage's fronts (w, w, groups) and links (w, links), and in the rest.
+
+        For one group, let T be its `whitener`, B its entries of the factor for all later effects (`above`
+        and `links`), and S the part of inv(H) among those effects, which is known by then. Its own rows
+        of inv(H) are -T' B S beside the later effects, and T' (power I + B S B') T beside its own.
+        """
         dense = self._triangle
         if len(dense):
             lower = lapack.dpotri(dense, lower=1)[0]
@@ -167,17 +174,22 @@ class Precision:
         for step in self._steps[::-1]:
             stage, group = step.stage, step.stage.group
             front, links = front.take(stage.parent, axis=-1), links.take(stage.parent_link, axis=-1)
+            # B S, in two parts: at the dense block's effects, and at those of the groups above
             to_dense = _product_at_links(step, dense)
             to_dense += np.einsum("ial,al->il", step.above.take(group, axis=-1), links)
             to_above = np.einsum("ibg,bag->iag", step.above, front)
             to_above += sum_by(group, step.links[:, None] * links, stage.count)
+            # power I + B S B'
             powers = 1.0 if stage.powers is None else stage.powers
             own = np.einsum("iag,jag->ijg", to_above, step.above) + np.eye(stage.width)[..., None] * powers
             own += sum_by(group, to_dense[:, None] * step.links, stage.count)
+            # Multiply by T.
             own = np.einsum("ikg,kjg->ijg", np.einsum("lig,lkg->ikg", step.whitener, own), step.whitener)
             to_above = -np.einsum("jig,jag->iag", step.whitener, to_above)
             to_dense = -np.einsum("jil,jl->il", step.whitener.take(group, axis=-1), to_dense)
-            q, upper, front = stage.width, front, np.empty((len(own) + len(front),) * 2 + (stage.count,))
+            # Together with S, that is the S of the stage below.
+            q, size, upper = stage.width, stage.width + len(front), front
+            front = np.empty((size, size, stage.count))
             front[:q, :q], front[q:, q:] = own, upper
             front[:q, q:], front[q:, :q] = to_above, to_above.swapaxes(0, 1)
             links = np.vstack([to_dense, links])

@@ -59,7 +59,7 @@ class Roots:
         """Return the derivatives (k, q, q) of the covariance by the free entries of its `root` (q, q)."""
         return self.basis @ root + root @ self.basis
 
-    def bending(self, derivative: Floats, root: Floats) -> Floats:
+    def hessian_of_squaring(self, derivative: Floats, root: Floats) -> Floats:
         """Return the part (k, k) of the Hessian that comes from squaring, given the `derivative` (q, q).
 
         If D is the derivative by the covariance, that by the root is 2 D root. The covariance's second
@@ -100,7 +100,7 @@ class Roots:
 
         That map (q, q) takes effects on the new columns to effects on the columns of `z` (rows, q).
         """
-        scale = np.zeros((z.shape[1],) * 2)
+        scale = np.zeros((z.shape[1], z.shape[1]))
         for own in self.members:
             block = z[:, own]
             triangle = np.linalg.qr(block, mode="r") if len(own) > 1 else np.sqrt(block.T @ block)

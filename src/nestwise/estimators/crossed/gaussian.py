@@ -119,7 +119,7 @@ class GaussianPoint:
         return self._contrast @ self._whitened
 
     @cached_property
-    def _pulls(self) -> Floats:
+    def _z_solved(self) -> Floats:
         """Z' inv(V) [X y], as (p + 1, effects)."""
         return self.surface.layout.collect(self.surface.z, self._whitened)
 
@@ -134,14 +134,14 @@ class GaussianPoint:
         expected = np.where(levels[:, None] == levels, surface.z @ self.precision.inverse_times_rows().T, 0.0)
         if surface.reml:
             expected -= surface.layout.products(
-                self._directions @ self._pulls, self._directions @ self._modes
+                self._directions @ self._z_solved, self._directions @ self._modes
             )
         return expected
 
     @cached_property
     def _observed(self) -> Floats:
         """Minus half that of n log s2, which is -r' inv(V) dV inv(V) r / s2: beta is at its optimum."""
-        return self.surface.layout.products(self._contrast @ self._pulls, self.modes) / self.variance
+        return self.surface.layout.products(self._contrast @ self._z_solved, self.modes) / self.variance
 
     @property
     def _by_root(self) -> Floats:
@@ -154,7 +154,7 @@ class GaussianPoint:
         return self.surface.roots.chain(self._by_root)
 
     @property
-    def balance(self) -> Floats:
+    def observed_over_expected(self) -> Floats:
         """For each column, its squared predicted effects over their expectation."""
         return np.diag(self.root @ self._observed) / np.maximum(np.diag(self.root @ self._expected), 1e-300)
 
@@ -164,21 +164,21 @@ class GaussianPoint:
         Its entries are a' P b / s2, where each entry of the root has the variate dV inv(V) r, and P is inv(V)
         less its projection on X and on r (Gilmour, Thompson and Cullis 1995).
         """
-        surface, layout, pull = self.surface, self.surface.layout, self._contrast @ self._pulls
-        shifts = np.array([layout.mix(change, pull) for change in surface.roots.changes(self.root)])
+        surface, layout, z_residuals = self.surface, self.surface.layout, self._contrast @ self._z_solved
+        shifts = np.array([layout.mix(change, z_residuals) for change in surface.roots.changes(self.root)])
         variates, modes = self.precision.absorb(layout.spread(surface.z, shifts))
-        on_x, on_residual = shifts @ (self._directions @ self._pulls).T, shifts @ pull
+        on_x, on_residual = shifts @ (self._directions @ self._z_solved).T, shifts @ z_residuals
         squares = variates @ variates.T + modes @ modes.T - on_x @ on_x.T
         squares -= np.outer(on_residual, on_residual) / (self.variance * surface.dof)
-        return squares / self.variance + surface.roots.bending(self._by_root, self.root)
+        return squares / self.variance + surface.roots.hessian_of_squaring(self._by_root, self.root)
 
     def slopes(self) -> tuple[Floats, Floats, Floats]:
         """Return the slopes by the root of `beta` (k, p), `unscaled` (k, p, p) and log `variance` (k,).
 
         With A = inv(M) X' inv(V) Z and a = Z' inv(V) r, they are -A dG a, A dG A' and -a' dG a / (n s2).
         """
-        surface, pull = self.surface, self._contrast @ self._pulls
-        sides = np.vstack([self.unscaled @ self._pulls[:-1], pull])
+        surface, z_residuals = self.surface, self._contrast @ self._z_solved
+        sides = np.vstack([self.unscaled @ self._z_solved[:-1], z_residuals])
         forms = np.array([surface.layout.mix(c, sides) @ sides.T for c in surface.roots.changes(self.root)])
         return -forms[:, -1, :-1], forms[:, :-1, :-1], -forms[:, -1, -1] / (self.variance * surface.dof)
 

@@ -133,8 +133,8 @@ class LaplacePoint:
             step = near.precision.solve(layout.collect(u, slopes) - near.modes)
             return self._trial(fixed, u, near.modes + step)
         weights = np.asarray(near.precision.weights)  # solve (2) with l' linearised at the old eta
-        pull = layout.collect(u, weights * (near.eta - fixed) + near._first)
-        guess = self._trial(fixed, u, Precision(layout, u, weights).solve(pull))
+        z_residuals = layout.collect(u, weights * (near.eta - fixed) + near._first)
+        guess = self._trial(fixed, u, Precision(layout, u, weights).solve(z_residuals))
         zero = self._trial(fixed, u, np.zeros(layout.size))
         return guess if guess.penalised <= zero.penalised else zero
 
@@ -188,7 +188,7 @@ class LaplacePoint:
         return np.concatenate([-2 * by_coefficients, -2 * by_free, self.surface.roots.chain(self._by_root)])
 
     @property
-    def balance(self) -> Floats:
+    def observed_over_expected(self) -> Floats:
         """For each column, its squared predicted effects over their expectation."""
         expected = -(self.precision.u * self._rows.of_determinant).sum(axis=1)
         return 1 - np.diag(self.root @ self._by_root) / np.maximum(2 * expected, 1e-300)
@@ -202,8 +202,8 @@ class LaplacePoint:
         surface, layout, roots, terms = self.surface, self.surface.layout, self.surface.roots, self._terms
         p, k, size = len(surface.x), len(roots), len(self.position)
         own, rest = slice(p, -k), np.r_[:p, size - k : size]
-        pull = layout.collect(surface.z, self._first)
-        shifts = np.array([layout.mix(change, pull) for change in roots.changes(self.root)])
+        z_residuals = layout.collect(surface.z, self._first)
+        shifts = np.array([layout.mix(change, z_residuals) for change in roots.changes(self.root)])
         columns = np.vstack([surface.x, layout.spread(surface.z, shifts)])
         # How each parameter moves l', and so minus the second derivatives of sum(l) at a fixed u.
         moved = np.vstack([columns[:p] * terms.d2, terms.by_own[1], columns[p:] * terms.d2])
@@ -222,7 +222,7 @@ class LaplacePoint:
         for j, step in enumerate(1e-6 * np.eye(len(free))):
             bending = (surface.family.natural(free + step)[1] - self._own_slopes) / 1e-6
             information[own, p + j] -= by_own @ bending
-        information[-k:, -k:] += roots.bending(self._by_root, self.root) / 2
+        information[-k:, -k:] += roots.hessian_of_squaring(self._by_root, self.root) / 2
         return information + information.T  # the deviance has twice the curvature of L
 
     def scores(self, clusters: Integers, count: int) -> Floats:

@@ -162,7 +162,7 @@ class Layout:
 
     def products(self, left: Floats, right: Floats) -> Floats:
         """Return the sum (q, q) over groups of their `left` effects (..., size) times their `right` ones."""
-        total = np.zeros((len(self.levels),) * 2)
+        total = np.zeros((len(self.levels), len(self.levels)))
         for a, b in self._together:
             total[a, b] = np.vdot(left[..., self.parts[a]], right[..., self.parts[b]])
         return total

@@ -214,7 +214,8 @@ class CrossedModel(Model):
     def _root_of(self, values: Floats, variance: float = 1.0) -> Floats:
         """Return the entries of the standardised root, relative to the residual `variance`."""
         back = np.linalg.inv(self._standard_z[1])
-        cov, root = back @ self.effects_cov(values) @ back.T / variance, np.zeros((len(back),) * 2)
+        cov = back @ self.effects_cov(values) @ back.T / variance
+        root = np.zeros_like(cov)
         for own in self._roots.members:
             root[np.ix_(own, own)] = square_root(cov[np.ix_(own, own)])
         return self._roots.entries(root)

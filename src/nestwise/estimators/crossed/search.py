@@ -39,7 +39,7 @@ class Point(Protocol):
         """The derivative of the deviance."""
 
     @property
-    def balance(self) -> Floats:
+    def observed_over_expected(self) -> Floats:
         """For each column (q,), its squared predicted effects over their expectation: 1 at a maximum."""
 
     def curvature(self) -> Floats:
@@ -101,8 +101,8 @@ def approach(surface: Deviance, start: Floats, rival: float = np.inf) -> tuple[P
     if (point := _try(surface, start, None)) is None:
         return None, False
     if rival == np.inf or start[-1] >= _FAR:  # any other restart must keep its own variances
-        point = _rebalance(surface, point)
-    correction: Floats = np.zeros((len(start),) * 2)
+        point = _rescale_variances(surface, point)
+    correction: Floats = np.zeros((len(start), len(start)))
     last = None
     for _ in range(_CHEAP_STEPS if rival == np.inf else 2 * _CHEAP_STEPS):
         axes, curvature = _axes(surface, point), point.curvature()
@@ -175,11 +175,11 @@ def _try(surface: Deviance, position: Floats, near: Point | None) -> Point | Non
     return point if np.isfinite(point.deviance) else None
 
 
-def _rebalance(surface: Deviance, point: Point) -> Point:
+def _rescale_variances(surface: Deviance, point: Point) -> Point:
     """Bring each variance to its order of magnitude by Fellner and Schall's rule, which has no scale."""
     roots, k = surface.roots, len(surface.roots)
     for _ in range(6):
-        factors = np.clip(np.nan_to_num(point.balance, nan=1.0), 0.02, 1e4) ** 0.25
+        factors = np.clip(np.nan_to_num(point.observed_over_expected, nan=1.0), 0.02, 1e4) ** 0.25
         root, free = roots.matrix(point.position[-k:]), point.position[:-k]
         off_zero = np.diag(root) > roots.units
         if (np.abs(np.log(factors[off_zero])) < 0.1).all() and factors.max() < 1.1:

@@ -21,7 +21,11 @@ from nestwise.numerics.runs import run_sums
 
 @dataclass(frozen=True, eq=False)
 class _KnownErrorsDf:
-    """Satterthwaite's degrees of freedom, of which there are never more than the residuals have."""
+    """Satterthwaite's degrees of freedom, of which there are never more than the residuals have.
+
+    A contrast's variance v has the slopes g by the variance components, and so the sampling variance g' A g,
+    where A is `variances_cov`. The degrees of freedom are 2 v^2 / g' A g.
+    """
 
     cov: Floats
     cov_slopes: Floats
@@ -96,7 +100,8 @@ class NestedEdvModel(EdvModel):
         """Leave out whole groups."""
         found = np.full((len(clusters), self.n_params), np.nan)
         for at, cluster in enumerate(clusters):
-            kept, codes = self.clusters != cluster, self.clusters - (self.clusters > cluster)
+            kept = self.clusters != cluster
+            codes = np.where(self.clusters > cluster, self.clusters - 1, self.clusters)
             arrays = {"x": self.x[kept], "y": self.y[kept], "variances": self.variances[kept]}
             if kept.sum() > self.n_coef:
                 try:

@@ -52,34 +52,42 @@ class Restricted:
         return cls(y.reshape(-1, units), v.reshape(-1, units), basis.reshape(-1, units, k), starts)
 
     def evaluate(self, variances: Floats, which: Integers | slice = slice(None)) -> Evaluated:
-        """Evaluate the samples `which`, each at its own `variances` (samples, q)."""
-        x, y, w = self.basis[which], self.y[which], 1 / (self.v[which] + variances[:, -1:])
-        columns = np.concatenate([x, y[..., None]], axis=-1)
-        solved, traces, volume = columns * w[..., None], w, -np.log(w).sum(axis=1)
-        if self.starts is not None:
-            codes, mass = run_codes(self.starts), self._sums(w)
-            growth = 1 + variances[:, :1] * mass
-            shrink = w * (variances[:, :1] / growth)[:, codes]
-            solved -= shrink[..., None] * self._sums(solved)[:, codes]
-            traces, volume = w * (1 - shrink), volume + np.log(growth).sum(axis=1)
-        information = x.mT @ solved[..., :-1]
-        cov = np.asarray(np.linalg.inv(information), dtype=float)
-        levers = solved[..., :-1] @ cov
-        coef = np.einsum("sjk,sj->sk", levers, y)
-        own = solved[..., -1] - np.einsum("sjk,sk->sj", solved[..., :-1], coef)
-        distance = np.einsum("sj,sj->s", own, y - np.einsum("sjk,sk->sj", x, coef))
-        constant = (x.shape[1] - x.shape[2]) * np.log(2 * np.pi)
-        llf = -0.5 * (constant + volume + np.linalg.slogdet(information)[1] + distance)
+        """Evaluate the samples `which`, each at its own `variances` (samples, q).
 
-        # Equation (1) for sigma2, whose dV is the identity.
+        With w a unit's precision 1 / (v + sigma2) and m the sum of those in its group, the group has
+        inv(V) = diag(w) - tau2 w w' / (1 + tau2 m), and log det V = log(1 + tau2 m) - sum of log w.
+        """
+        x, y, w = self.basis[which], self.y[which], 1 / (self.v[which] + variances[:, -1:])
+        solved = np.concatenate([x, y[..., None]], axis=-1) * w[..., None]  # inv(V) [X y]
+        inverse_diagonal, log_determinant = w, -np.log(w).sum(axis=1)
+        if self.starts is not None:
+            tau2, codes, m = variances[:, :1], run_codes(self.starts), self._sums(w)
+            inflation = 1 + tau2 * m
+            shrink = w * (tau2 / inflation)[:, codes]
+            solved -= shrink[..., None] * self._sums(solved)[:, codes]
+            inverse_diagonal = w * (1 - shrink)
+            log_determinant += np.log(inflation).sum(axis=1)
+        solved_x, solved_y = solved[..., :-1], solved[..., -1]
+        information = x.mT @ solved_x
+        cov = np.asarray(np.linalg.inv(information), dtype=float)
+        levers = solved_x @ cov
+        coef = np.einsum("sjk,sj->sk", levers, y)
+        solved_r = solved_y - np.einsum("sjk,sk->sj", solved_x, coef)
+        distance = np.einsum("sj,sj->s", solved_r, y - np.einsum("sjk,sk->sj", x, coef))
+        constant = (x.shape[1] - x.shape[2]) * np.log(2 * np.pi)
+        llf = -0.5 * (constant + log_determinant + np.linalg.slogdet(information)[1] + distance)
+
+        # The three terms of equation (1) for sigma2, whose dV is the identity.
         slopes = [levers.mT @ levers]
-        scores = [self._sums(own**2 - traces + np.einsum("sjk,sjk->sj", levers, solved[..., :-1]))]
-        if self.starts is not None:  # and for tau2, whose dV is a block of ones for each group
+        scores = [self._sums(solved_r**2 - inverse_diagonal + np.einsum("sjk,sjk->sj", levers, solved_x))]
+        if self.starts is not None:
+            # For tau2, dV is a block of ones for each group, so each factor is summed over the group first.
+            # The entries of a group's inv(V) sum to m / (1 + tau2 m).
             totals = self._sums(levers)
-            spent = np.einsum("sgk,sgk->sg", totals @ information, totals)
+            from_coefficients = np.einsum("sgk,sgk->sg", totals @ information, totals)
             slopes.insert(0, totals.mT @ totals)
-            scores.insert(0, self._sums(own) ** 2 - mass / growth + spent)
-        return Evaluated(llf, coef, cov, np.stack(slopes, axis=1), np.stack(scores, axis=-1) / 2, own)
+            scores.insert(0, self._sums(solved_r) ** 2 - m / inflation + from_coefficients)
+        return Evaluated(llf, coef, cov, np.stack(slopes, axis=1), np.stack(scores, axis=-1) / 2, solved_r)
 
     def maximum(self) -> Floats:
         """Return each sample's variances (samples, q): exactly 0 on the boundary, and NaN with no maximum."""
@@ -92,6 +100,7 @@ class Restricted:
         scale = totals[np.argmax([self.evaluate(total).llf for total in totals], axis=0), everyone] / _ROOT**2
 
         def objective(roots: Floats, which: Integers) -> tuple[Floats, Floats]:
+            """A variance is scale times root squared, which has the derivative 2 scale root."""
             found = self.evaluate(scale[which] * roots**2, which)
             return found.llf, 2 * scale[which] * roots * found.scores.sum(axis=1)
 

@@ -40,7 +40,7 @@ class UnitEstimate:
 
     def placed(self, source: np.ndarray) -> "UnitEstimate":
         """Return the estimate with its terms in the order `source`, in which -1 is a term that it lacks."""
-        cov = np.full((len(self.coef) + 1,) * 2, np.nan)
+        cov = np.full((len(self.coef) + 1, len(self.coef) + 1), np.nan)
         cov[:-1, :-1] = self.cov
         df = np.append(self.df, np.nan)[source] if np.ndim(self.df) else self.df
         return replace(self, coef=np.append(self.coef, np.nan)[source], cov=cov[source][:, source], df=df)

@@ -63,7 +63,7 @@ def maximise(
         else:
             tolerance = SETTLED
         differenced = one_rule and stage > 0
-        steps, llf = _climb(theta, sample, rule, differenced, refit, tolerance, reach, out)
+        steps, llf = _newton_steps(theta, sample, rule, differenced, refit, tolerance, reach, out)
 
         if one_rule:
             settled = steps > 0 and (differenced or refit)
@@ -79,7 +79,7 @@ def maximise(
 
 
 @_inlined
-def _climb(
+def _newton_steps(
     theta: Floats,
     sample: SignedRows,
     rule: Floats,
