@@ -30,7 +30,7 @@ def influence(fit: Fitted) -> pd.DataFrame:
     if not estimate.model.n_clusters or len(sizes) != estimate.model.n_clusters:
         raise UsageError("No grouping of this fit holds all the others, so it has no clusters to leave out.")
     try:
-        changes = -estimate.shifts[:, :p]
+        changes = -estimate.close_shifts[:, :p]
     except NoEstimate as failure:
         raise DataError(
             f"The model has no fit without {labels(sizes.index[[failure.cluster or 0]])[0]!r}: some term or "

@@ -144,6 +144,12 @@ class Estimate:
         distance = (steps * self.scores).sum(axis=1)
         return leave_one_out(steps @ self.jacobian.T, distance, self.working, refit, skipped)
 
+    @cached_property
+    def close_shifts(self) -> Floats:
+        """The `shifts`, precise enough to be read one by one. A standard error needs only their spread."""
+        model = self.model.with_close_refits()
+        return self.shifts if model is self.model else replace(self, model=model).shifts
+
 
 @dataclass(frozen=True)
 class Refits:
@@ -257,6 +263,10 @@ class Model(ABC):
 
     def with_points(self, points: int | None) -> Self:
         """Return the model with this rule, or with None its most exact. One that has no choice stays."""
+        return self
+
+    def with_close_refits(self) -> Self:
+        """Return the model whose `without` converges fully. One that never stops early stays."""
         return self
 
     def by_ml(self) -> Self:

@@ -62,6 +62,19 @@ def test_the_jackknife_from_the_full_fit_equals_fits_from_the_start(case, formul
         assert_allclose(found[g], alone.values, atol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore::nestwise.BoundaryWarning")
+@pytest.mark.parametrize("right", ["C(period) + (1 | herd)", "I(period > 2) + (1 + I(period > 2) || herd)"])
+def test_counts_and_one_row_for_each_trial_have_the_same_influence(right):
+    herds = nw.datasets.load("cbpp")
+    cattle = herds.loc[herds.index.repeat(herds["size"])]
+    cattle = cattle.assign(ill=cattle.groupby(level=0).cumcount() < cattle["incidence"])
+    counts = nw.glmm(f"cbind(incidence, size - incidence) ~ {right}", herds, cov_type="jackknife")
+    trials = nw.glmm(f"ill ~ {right}", cattle, cov_type="jackknife")
+    assert trials.estimate.model.is_tuned and not counts.estimate.model.is_tuned
+    # What is left comes from the two informations, of which one is measured by differences.
+    assert_allclose(counts.influence()["cooks_d"], trials.influence()["cooks_d"], rtol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("formula", "options"),
     [

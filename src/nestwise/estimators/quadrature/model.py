@@ -44,6 +44,8 @@ class QuadratureModel(NestedModel):
         level above, and is used as it is.
     fast_path : bool
         Whether to take the tuned kernels where they apply. Tests turn it off, to compare the two.
+    close_refits : bool
+        Whether `without` converges as closely in the general kernels as it always does in the tuned ones.
     """
 
     family: Family
@@ -51,6 +53,7 @@ class QuadratureModel(NestedModel):
     n_quad: int | None = None
     weights: tuple[Floats, ...] | None = None
     fast_path: bool = True
+    close_refits: bool = False
 
     @property
     def n_params(self) -> int:
@@ -84,6 +87,9 @@ class QuadratureModel(NestedModel):
     def with_points(self, points: int | None) -> Self:
         feasible = len(self.blocks) in hermite.LADDERS
         return replace(self, n_quad=points if feasible else 1)
+
+    def with_close_refits(self) -> Self:
+        return self if self.is_tuned else replace(self, close_refits=True)
 
     def loglik(self, values: Floats) -> float:
         theta, previous = self._standardised(values), np.inf
@@ -146,7 +152,7 @@ class QuadratureModel(NestedModel):
     def _solver(self) -> Solver:
         if self.is_tuned:
             return BernoulliSolver(self, self.n_quad, self.weights)
-        return GeneralSolver(self, self.family, self.offset, self.n_quad, self.weights)
+        return GeneralSolver(self, self.family, self.offset, self.n_quad, self.weights, self.close_refits)
 
     @cached_property
     def _root(self) -> RootCoordinates:

@@ -18,7 +18,9 @@ from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import unit_matrices
 
 _START = 0.5  # each random effect's standard deviation, for a predictor of unit mean square
-_LAST_STEP = 0.02  # standard errors, from which one more Newton step ends a refit of the jackknife
+# The standard errors from which one more Newton step ends a refit. The first leaves the jackknife's standard
+# errors within 0.1% and a single cluster's influence within 3%. The second takes twice as long.
+_LAST_STEP, _CLOSE_LAST_STEP = 0.02, 1e-4
 _FEW_GROUPS = 30
 
 
@@ -35,10 +37,12 @@ class GeneralSolver:
         offset: Floats | float,
         n_quad: int | None,
         weights: tuple[Floats, ...] | None,
+        close_refits: bool,
     ) -> None:
         q, groups = len(model.blocks), len(model.starts) - 1
         self._family, self._y, self._offset = family, model.y, offset
         self._ladder = hermite.ladder(q, n_quad)
+        self._last_step = _CLOSE_LAST_STEP if close_refits else _LAST_STEP
         self._on_diagonal = model.pairs[:, 0] == model.pairs[:, 1]
         self._basis = Basis.of(model.x[:, : model.n_coef - family.n_cuts], family)
         self.back_x, self.back_z = self._basis.back, standardising(model.z, model.blocks)
@@ -96,7 +100,7 @@ class GeneralSolver:
                 rest = whole.without(cluster)
                 llf, gradient = origin.llf - logliks[cluster], origin.gradient - scores[cluster]
                 refit = QuasiNewton(rest, origin.theta, optimum.points, origin.axes, llf, gradient)
-                near = refit.ascend(_LAST_STEP) and np.abs(refit.theta - optimum.theta).max() < NEAR
+                near = refit.ascend(self._last_step) and np.abs(refit.theta - optimum.theta).max() < NEAR
                 if not near:
                     try:
                         self._start(rest)  # which is where separation shows
