@@ -48,7 +48,8 @@ def lmm(
         the first, or with weights the last. All but the first need a grouping that holds all others.
     weights, group_weights
         The column of each row's overall sampling weight, and those of the groups' by level, as in
-        ``{"school": "w_school"}``. A level without one gets its rows' mean weight; False gives it none.
+        ``{"school": "w_school"}``. A number gives all groups of a level the same weight. A level that is not
+        named gets its rows' mean weight; False gives it none. The levels must be nested.
     scale_weights
         Whether the weights inside a group are scaled to its size. If not, each is its column over the one
         above, a level without a column has no weight, and the scale matters, as in Stata's ``mixed``.
