@@ -12,7 +12,7 @@ from scipy import linalg, special
 
 from nestwise.analysis.protocol import Fitted
 from nestwise.design.products import term_factors
-from nestwise.errors import UsageError, listing, suggestion
+from nestwise.errors import UsageError, caution, listing, suggestion
 from nestwise.estimators.parameters import positions, product_label
 from nestwise.inference.coefficients import inference
 from nestwise.inference.joint import reference, wald
@@ -69,8 +69,13 @@ def test_terms(fit: Fitted) -> pd.DataFrame:
 
     A term that is also in an interaction is tested where the other predictor is zero, or at its base.
     """
-    identity = np.eye(len(fit.params))
-    rows = {term: _joint(fit, identity[own], 0.0) for term, own in term_columns(fit).items()}
+    identity, rows = np.eye(len(fit.params)), {}
+    empty = fit.design.fixed.empty_cells
+    confounded = fit.params.index.isin(empty.confounded if empty else ())
+    for term, own in term_columns(fit).items():
+        rows[term] = (np.nan,) * 4 if confounded[own].any() else _joint(fit, identity[own], 0.0)
+    if lost := [term for term, own in term_columns(fit).items() if confounded[own].any()]:
+        caution(f"The test of {listing(lost)} is not estimable: {fit.gaps()}.")
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), _COLUMNS, dtype=float)
 
 

@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from nestwise import limits
-from nestwise.analysis.averages import average
+from nestwise.analysis.averages import Average, Setting, evaluate, fitted_frame
 from nestwise.analysis.imputations import Estimated, by_rubin
 from nestwise.analysis.protocol import Fitted
 from nestwise.analysis.steps import either_side, jumps, values_of
-from nestwise.design.columns import is_missing
+from nestwise.design.columns import is_missing, numbers
 from nestwise.errors import DataError, UsageError, caution, listing, suggestion
 from nestwise.estimators.parameters import Variable
 from nestwise.inference.coefficients import check_alpha, inference
-from nestwise.numerics.arrays import Floats
+
+_NUMBERS = 1_000_000  # rows times quantities whose weights are held at one time
 
 At = Mapping[str, Any] | None
-Setting = dict[str, Any]  # a value for each of some predictors
-Quantity = Callable[[Fitted], Floats]  # an estimate and its derivatives, as `average` gives them
+Quantity = Callable[[Fitted], list[Average]]  # the averages whose sum it is
 
 
 def margins(fit: Fitted, at: At = None, alpha: float = 0.05) -> pd.DataFrame:
@@ -110,21 +110,6 @@ def observed_range(fit: Fitted, name: str) -> tuple[float, float]:
     return max(column.min() for column in columns), min(column.max() for column in columns)
 
 
-def fitted_frame(fit: Fitted, setting: Setting | None = None) -> pd.DataFrame:
-    """Return the fitted rows with this `setting`. A value that FIML went without is its expected one."""
-    frame, fixed = fit.design.frame.copy(deep=False), fit.design.fixed
-    for name in fit.predictors() if fit.design.seen is not None else ():
-        if frame[name].isna().any():
-            if name not in fixed.names:
-                raise UsageError(
-                    f"{name!r} has missing values inside a computed term. Make that column beforehand."
-                )
-            frame[name] = fixed.values[:, fixed.names.index(name)]
-    for name, value in (setting or {}).items():
-        frame[name] = value
-    return frame
-
-
 def _check_predictor(fit: Fitted, name: str) -> None:
     known = list(dict.fromkeys(fit.predictors()))
     if name not in known:
@@ -150,20 +135,20 @@ def _grid(fit: Fitted, at: At) -> tuple[pd.Index | None, list[Setting]]:
     return index if len(values) > 1 else index.get_level_values(0), settings
 
 
-def _margin(setting: Setting, fit: Fitted) -> Floats:
-    return average(fit, fitted_frame(fit, setting), fit.row_shares)
+def _margin(setting: Setting, fit: Fitted) -> list[Average]:
+    return [Average(setting, fit.row_shares)]
 
 
-def _difference(name: str, label: Any, base: Any, setting: Setting, fit: Fitted) -> Floats:
-    return _margin(setting | {name: label}, fit) - _margin(setting | {name: base}, fit)
+def _difference(name: str, label: Any, base: Any, setting: Setting, fit: Fitted) -> list[Average]:
+    return [Average(setting | {name: label}, fit.row_shares), Average(setting | {name: base}, -fit.row_shares)]
 
 
-def _derivative(name: str, setting: Setting, fit: Fitted) -> Floats:
-    seen, here = (fitted_frame(fit, own)[name].to_numpy(dtype=float) for own in ({}, setting))
+def _derivative(name: str, setting: Setting, fit: Fitted) -> list[Average]:
+    seen = fitted_frame(fit)[name].to_numpy(dtype=float)
+    here = np.full(len(seen), numbers(pd.Series([setting[name]]), name)[0]) if name in setting else seen
     low, high = either_side(seen, here)
     weights = fit.row_shares / (high - low)
-    above, below = (fitted_frame(fit, setting | {name: values}) for values in (high, low))
-    return average(fit, above, weights) - average(fit, below, weights)
+    return [Average(setting | {name: high}, weights), Average(setting | {name: low}, -weights)]
 
 
 def _table(
@@ -180,7 +165,13 @@ def _table(
 
 
 def _estimated(fit: Fitted, quantities: list[Quantity]) -> Estimated:
-    found, k = np.array([quantity(fit) for quantity in quantities]), len(fit.estimate.values)
+    sums, k = [], len(fit.estimate.values)
+    together = max(1, _NUMBERS // len(fit.design.rows))
+    for start in range(0, len(quantities), together):
+        chosen = quantities[start : start + together]
+        each = evaluate(fit, [average for quantity in chosen for average in quantity(fit)])
+        sums.append(each.reshape(len(chosen), -1, each.shape[1]).sum(axis=1))
+    found = np.vstack(sums)
     estimates, gradients, by_omitted = found[:, 0], found[:, 1 : 1 + k], found[:, 1 + k :]
     # An omitted coefficient could have any value, so whatever depends on one is unknown.
     size = np.abs(gradients).max(axis=1, keepdims=True)

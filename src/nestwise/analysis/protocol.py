@@ -14,6 +14,7 @@ import pandas as pd
 from nestwise.analysis.strata import Stratum
 from nestwise.design.build import ModelFrame
 from nestwise.design.matrices import recode, variables
+from nestwise.errors import listing
 from nestwise.estimators.estimate import Estimate
 from nestwise.inference.sandwich import Uncertainty
 from nestwise.numerics.arrays import Floats
@@ -59,7 +60,8 @@ class Fitted:
 
     def gaps(self) -> str:
         """Say what the fit could not estimate, as the reason why something that needs it is not estimable."""
-        return "it needs a combination of categories that no fitted row has"
+        empty = self.design.fixed.empty_cells
+        return f"no fitted row has {listing(empty.cells, 4)}" if empty else "the fit cannot predict those rows"
 
     def offset(self, frame: pd.DataFrame | None = None) -> Floats | float:
         """Return what is added to the linear predictor without a coefficient."""

@@ -51,7 +51,8 @@ def share_function(fit: Fitted) -> Callable[[Floats], Floats]:
     multipliers = np.zeros((len(fit.strata), k))  # a level's variance is linear in the parameters
     for level, stratum in enumerate(fit.strata):
         centre = fit.row_shares @ stratum.z
-        multipliers[level] = stratum.gradient(np.outer(centre, centre), k)
+        free = stratum.places >= 0
+        np.add.at(multipliers[level], stratum.places[free], np.outer(centre, centre)[free])
 
     def shares(values: Floats) -> Floats:
         variances = multipliers[:, p:] @ values[p:]

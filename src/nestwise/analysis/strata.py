@@ -45,11 +45,6 @@ class Stratum:
         """Return the effects' covariance (q, q), from all parameters."""
         return np.where(self.places >= 0, values[self.places], 0.0)
 
-    def gradient(self, by_entry: Floats, size: int) -> Floats:
-        """Turn derivatives by each entry (q, q) of `cov` into those by all `size` parameters."""
-        free = self.places >= 0
-        return np.bincount(self.places[free], by_entry[free], size).astype(float)
-
     def holds(self, other: "Stratum") -> bool:
         """Tell whether each group of `other` lies inside one of this grouping's."""
         return is_nested(other.codes, self.codes)

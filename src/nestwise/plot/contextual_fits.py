@@ -24,7 +24,7 @@ def level_slopes(fits: Mapping[str, ContextualFit], ax: Axes | None = None) -> A
         table = fit.tidy().reindex(terms)
         y, margin = np.arange(len(terms)) + offset, table["upper"] - table["estimate"]
         ax.errorbar(table["estimate"], y, xerr=margin, fmt="o", color=COLORS.get(name), label=plain(name))
-    ax.set_yticks(range(len(terms)), (plain(Names(first.design).term(term)) for term in terms))
+    ax.set_yticks(range(len(terms)), (plain(Names.of(first).term(term)) for term in terms))
     ax.set(xlabel=f"Slope (outcome: {plain(first.design.formula.outcome)})", ylim=(len(terms) - 0.5, -0.5))
     ax.grid(axis="x")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(fits))

@@ -42,7 +42,7 @@ def group_sizes(design: ModelFrame) -> Figure:
 def rival_intervals(fits: Mapping[str, Fit]) -> Figure:
     """Draw the estimates and 95% intervals of several named fits, in a panel for each of the first slopes."""
     tables = {name: fit.tidy() for name, fit in fits.items()}
-    terms, spell = _slopes(next(iter(tables.values())).index), Names(next(iter(fits.values())).design).term
+    terms, spell = _slopes(next(iter(tables.values())).index), Names.of(next(iter(fits.values()))).term
     fig, axes = _panels(len(terms), height=0.9 + 0.27 * len(fits), sharey=True)
     for ax, term in zip(axes, terms, strict=True):
         for row, (name, table) in enumerate(tables.items()):

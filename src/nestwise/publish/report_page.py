@@ -37,7 +37,7 @@ class ReportPage:
         self, name: str, inputs: Inputs, rivals: Rivals, trust: Check, first: FirstStep | None = None
     ) -> None:
         self._name, self._inputs, self._rivals, self._trust, self._first = name, inputs, rivals, trust, first
-        self.analysed, self.names = Analysed(inputs, rivals, first), Names(rivals.fit.design)
+        self.analysed, self.names = Analysed(inputs, rivals, first), Names.of(rivals.fit)
 
     def table(
         self,

@@ -63,7 +63,7 @@ class Rivals(Generic[AnyFit]):
         """Return a column for each method, of estimates with their standard errors in brackets."""
         columns = {name: fit.params.combine(fit.bse, with_error) for name, fit in self.every.items()}
         table = pd.DataFrame(columns, index=self.fit.params.index.rename("Term"))
-        return table.rename(index=Names(self.fit.design).term)
+        return table.rename(index=Names.of(self.fit).term)
 
     def with_weightings(self, others: Mapping[str, Callable[[], Fit]]) -> "Rivals[AnyFit]":
         """Return these rivals with those of the `others` that can be fitted as `reweighted`."""

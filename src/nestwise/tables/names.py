@@ -3,51 +3,78 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from nestwise.analysis.protocol import Fitted
 from nestwise.design.build import ModelFrame
-from nestwise.design.products import term_factors
+from nestwise.estimators.parameters import Parameter, Parameters, Product, Variable, coefficients, product_label
+
+_OWN_NAMES = {"sigma2": "Variance between units", "dispersion": "Dispersion"}
 
 
 def joined(words: Sequence[str]) -> str:
     """Write a list as a sentence does: a, b and c."""
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def bare(factor: str) -> str:
+    """Return a factor of a formula without the marks that only a formula needs, such as ``C()``."""
+    inner = re.sub(r"^C\((`[^`]*`|[^,()]*)(,.*)?\)$|^I\((.*)\)$", lambda match: match[1] or match[3], factor)
+    return inner.replace("`", "")
 
 
 class Names:
-    """Spells the parameters of a model on `design`. `labels` replace the names of columns or parameters.
+    """Spells the `parameters` of a model on `design`. `labels` replace the names of columns or parameters.
 
     Examples
     --------
     >>> import nestwise as nw
     >>> fit = nw.pooled("mAch ~ ses * C(sector)", nw.datasets.load("hsb82"))
-    >>> Names(fit.design, {"ses": "Status"}).term(fit.params.index[-1])
+    >>> Names.of(fit, {"ses": "Status"}).term(fit.params.index[-1])
     'Status × sector: Catholic'
     """
 
-    def __init__(self, design: ModelFrame, labels: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, design: ModelFrame, labels: Mapping[str, str] | None = None, parameters: Parameters = ()
+    ) -> None:
         self._design, self._labels = design, dict(labels or {})
-        parts = [design.formula.fixed, *(term.effects for term in design.formula.random)]
-        factors = {name for part in parts for term in term_factors(part) for name in term}
-        # A label may hold any character, so a name is cut only where one of the model's factors starts.
-        known = "|".join(map(re.escape, sorted(factors, key=len, reverse=True))) or "(?!)"
-        self._factor = re.compile(rf"({known})(?:\[(.*?)\])?(?::(?={known})|$)", re.DOTALL)
+        self._parameters = {own.label: own for own in (*coefficients(design.fixed.products), *parameters)}
 
-    def factors(self, term: str) -> list[tuple[str, str | None]]:
-        """Return each factor of a coefficient, with what follows it in brackets. A cut point has none."""
-        found = list(self._factor.finditer(term))
-        whole = "".join(match[0] for match in found) == term
-        return [(match[1], match[2]) for match in found] if whole else []
+    @classmethod
+    def of(cls, fit: Fitted, labels: Mapping[str, str] | None = None) -> "Names":
+        """Return the names of all of a fit's parameters."""
+        return cls(fit.design, labels, fit.estimate.parameters)
 
-    def term(self, term: str) -> str:
-        """Spell a coefficient."""
-        if term in self._labels:
-            return self._labels[term]
-        return " × ".join(self._part(*factor) for factor in self.factors(term)) or term
+    def term(self, label: str) -> str:
+        """Spell the parameter with this `label`. One that the model lacks stays as it is."""
+        if label in self._parameters:
+            return self.parameter(self._parameters[label])
+        return self._labels.get(label, label)
+
+    def parameter(self, parameter: Parameter) -> str:
+        """Spell a row of the table of parameters."""
+        if parameter.label in self._labels:
+            return self._labels[parameter.label]
+        if parameter.name is not None:
+            return _OWN_NAMES.get(parameter.name, parameter.name)
+        if parameter.role == "coefficient":
+            return self.product(parameter.variables[0])
+        if parameter.is_residual:
+            return "Residual variance"
+        what = " and ".join(self.product(own) if own else "intercept" for own in parameter.variables)
+        if parameter.level is None or parameter.of_predictors:
+            return f"{parameter.role.capitalize()} of {what}"
+        return f"{parameter.role.capitalize()} of {what} ({self.level(parameter.level)})"
+
+    def product(self, product: Product) -> str:
+        """Spell a column of the design."""
+        label = product_label(product)
+        return self._labels.get(label) or " × ".join(map(self._column, product)) or label
 
     def variable(self, factor: str) -> str:
-        """Spell a factor, an outcome or a grouping, without the marks that only a formula needs."""
-        bare = re.sub(r"^C\((`[^`]*`|[^,()]*)(,.*)?\)$|^I\((.*)\)$", lambda m: m[1] or m[3], factor)
-        bare = bare.replace("`", "").replace("**", "^")
-        return self._labels.get(factor) or self._labels.get(bare) or re.sub(r"\^2$", "²", bare)
+        """Spell a factor, an outcome or a grouping."""
+        plain = bare(factor).replace("**", "^")
+        return self._labels.get(factor) or self._labels.get(plain) or re.sub(r"\^2$", "²", plain)
 
     def level(self, name: str) -> str:
         """Spell a level, such as ``school:room``."""
@@ -56,40 +83,27 @@ class Names:
             return self.variable(name)
         return f"{self.variable(own)} in {self.level(outer)}"
 
-    def component(self, name: str) -> str:
-        """Spell a row of ``varcomp``."""
-        if name in self._labels or not (found := re.fullmatch(r"(var|cov)\((.*?)(?: \| (.*))?\)", name)):
-            return self._labels.get(name, name)
-        kind, effects, level = found.groups()
-        if effects == "Residual" and not level:
-            return "Residual variance"
-        cuts = [(effects[: m.start()], effects[m.end() :]) for m in re.finditer(", ", effects)]
-        pairs = [pair for pair in cuts if all(p == "Intercept" or self.factors(p) for p in pair)]
-        parts = pairs[0] if kind == "cov" and pairs else (effects,)
-        where = "" if not level else " (rows)" if level == "Residual" else f" ({self.level(level)})"
-        what = " and ".join(self.term(part) if part != "Intercept" else "intercept" for part in parts)
-        return f"{'Variance' if kind == 'var' else 'Covariance'} of {what}{where}"
+    def base(self, factor: str) -> str | None:
+        """Return the category against which a factor's others are set, if it has one."""
+        variables = {variable for product in self._design.fixed.products for variable in product}
+        others = {variable.column for variable in variables if variable.name == factor and variable.contrast}
+        if not others or bare(factor) not in self._design.frame:
+            return None
+        left = {str(value) for value in self._design.frame[bare(factor)].unique()} - others
+        return left.pop() if len(left) == 1 else None
 
     def bases(self) -> dict[str, str]:
-        """Return the category against which the others are set, for each factor that has one."""
-        coded: dict[str, set[str]] = {}
-        for factor, inside in (pair for term in self._design.fixed.names for pair in self.factors(term)):
-            if inside and inside.startswith("T."):
-                coded.setdefault(factor, set()).add(inside[2:])
-        bases, frame = {}, self._design.frame
-        for factor, present in coded.items():
-            column = Names(self._design).variable(factor)
-            left = {str(value) for value in frame[column].unique()} - present if column in frame else set()
-            if len(left) == 1:
-                bases[self.variable(factor)] = left.pop()
-        return bases
+        """Return the `base` of each factor that has one."""
+        factors = dict.fromkeys(variable.name for own in self._design.fixed.products for variable in own)
+        found = {self.variable(factor): self.base(factor) for factor in factors}
+        return {factor: base for factor, base in found.items() if base is not None}
 
-    def _part(self, factor: str, inside: str | None) -> str:
-        name, levels = self.variable(factor), self._design.levels
-        if inside is None:
+    def _column(self, variable: Variable) -> str:
+        name = self.variable(variable.name)
+        if variable.column is not None:
+            name += f": {variable.column}"
+        if not variable.part:
             return name
-        if factor in self._design.fixed.numeric and re.fullmatch(r"L[123]", inside):
-            depth = int(inside[1]) - 1
-            group = self.variable(list(levels[-max(depth, 1)].keys)[-1])
-            return f"{name} ({'between' if depth else 'within'} {group})"
-        return f"{name}: {inside.removeprefix('T.')}"
+        level = self._design.levels[-max(variable.part - 1, 1)]
+        where = "within" if variable.part == 1 else "between"
+        return f"{name} ({where} {self.variable(list(level.keys)[-1])})"
