@@ -36,7 +36,9 @@ def test_the_analyses_of_one_fit_agree_with_each_other(kind):
 
     ends, slope = fit.margins(at={"v": [0.499, 0.501]}), fit.slopes("v", at={"v": 0.5}).iloc[0]
     assert slope["estimate"] == pytest.approx(ends["estimate"].diff().iloc[1] / 0.002, rel=1e-4)
-    assert slope["statistic"] == pytest.approx(row["statistic"], rel=0.35)  # the same, but for the link's bend
+    assert slope["statistic"] == pytest.approx(
+        row["statistic"], rel=0.35
+    )  # the same, but for the link's bend
     for data in (None, new_rows(case)):
         predicted = fit.predict_interval(data)
         assert_allclose(predicted["estimate"], fit.predict(data, effects="absorbed" in kind))

@@ -104,5 +104,7 @@ def _integrate(fit: Fitted, values: Floats, linear: Floats, sd: Floats) -> Float
     nodes = step * np.arange(-count, count + 1)
     density = np.exp(-(nodes**2) / 2)
     blocks = np.array_split(np.arange(len(linear)), 1 + len(linear) * len(nodes) // _BLOCK)
-    sums = [fit.inverse_link(linear[rows, None] + sd[rows, None] * nodes, values) @ density for rows in blocks]
+    sums = [
+        fit.inverse_link(linear[rows, None] + sd[rows, None] * nodes, values) @ density for rows in blocks
+    ]
     return np.concatenate(sums) / density.sum()

@@ -140,7 +140,10 @@ def _margin(setting: Setting, fit: Fitted) -> list[Average]:
 
 
 def _difference(name: str, label: Any, base: Any, setting: Setting, fit: Fitted) -> list[Average]:
-    return [Average(setting | {name: label}, fit.row_shares), Average(setting | {name: base}, -fit.row_shares)]
+    return [
+        Average(setting | {name: label}, fit.row_shares),
+        Average(setting | {name: base}, -fit.row_shares),
+    ]
 
 
 def _derivative(name: str, setting: Setting, fit: Fitted) -> list[Average]:

@@ -61,7 +61,9 @@ class Fitted:
     def gaps(self) -> str:
         """Say what the fit could not estimate, as the reason why something that needs it is not estimable."""
         empty = self.design.fixed.empty_cells
-        return f"no fitted row has {listing(empty.cells, 4)}" if empty else "the fit cannot predict those rows"
+        return (
+            f"no fitted row has {listing(empty.cells, 4)}" if empty else "the fit cannot predict those rows"
+        )
 
     def offset(self, frame: pd.DataFrame | None = None) -> Floats | float:
         """Return what is added to the linear predictor without a coefficient."""
@@ -106,6 +108,10 @@ class Fitted:
     def row_variance(self, values: Floats) -> float:
         """Return the rows' variance on the scale of the linear predictor, at these `values`."""
         return values[[parameter.is_residual for parameter in self.estimate.parameters].index(True)]
+
+    def relative_spread(self) -> Floats:
+        """Return each row's residual standard deviation over that of a typical row."""
+        return np.ones(len(self.design.rows))
 
     @property
     def observed(self) -> Floats:

@@ -15,6 +15,7 @@ from nestwise.estimators.meta_regression.likelihood import heterogeneity
 from nestwise.estimators.parameters import Parameter
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.results import Fit
+from nestwise.numerics.arrays import Floats
 
 BETWEEN_UNITS = Parameter("variance", name="sigma2")
 
@@ -106,6 +107,9 @@ class EdvFit(Fit):
 
     def lacks_likelihood(self) -> str:
         return super().lacks_likelihood() or "is a step two, whose methods have no full likelihood"
+
+    def relative_spread(self) -> Floats:
+        return np.sqrt(self.weights.mean() / self.weights.to_numpy())
 
     def ordinary_r2(self) -> float:
         return self.rsquared

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nestwise import limits
-from nestwise.analysis.margins import categories
+from nestwise.analysis.averages import fitted_frame
+from nestwise.analysis.margins import categories, observed_range
 from nestwise.errors import UsageError
 from nestwise.models.results import Fit
 from nestwise.plot.marks import WIDTH
@@ -31,17 +32,14 @@ def interaction(fit: Fit, name: str, by: str, *, at: list | None = None, alpha: 
     if at is not None:
         values = np.atleast_1d(at).tolist()
     elif groups is None:
-        seen = frame[by].astype(float)
-        values = np.unique(
-            (seen.mean() + seen.std() * np.arange(-1, 2)).clip(seen.min(), seen.max())
-        ).tolist()
+        values = _usual_values(fit, by)
     else:
         values = groups
     limits.within(f"values of {by!r} to draw", len(values), limits.LINES, "Choose some with at=.")
     limits.within(f"categories of {name!r} to draw", len(own or ()), limits.LINES, "See fit.slopes.")
     fig, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.6))
     for j, value in enumerate(values):
-        table = fit.margins({name: own or _span(frame[name]), by: value}, alpha).droplevel(by)
+        table = fit.margins({name: own or _span(fit, name), by: value}, alpha).droplevel(by)
         label = _number(value, frame[by]) if groups is None else plain(value)
         _draw(left, table, own is not None, j, len(values), label)
     left.legend(title=plain(by), fontsize=8, title_fontsize=8)
@@ -49,7 +47,7 @@ def interaction(fit: Fit, name: str, by: str, *, at: list | None = None, alpha: 
         xlabel=plain(name), ylabel=plain(f"Predicted {fit.design.formula.outcome}"), title="Simple slopes"
     )
 
-    table = fit.slopes(name, {by: _span(frame[by]) if groups is None else values}, alpha)
+    table = fit.slopes(name, {by: _span(fit, by) if groups is None else values}, alpha)
     curves = [(None, table)] if table.index.nlevels == 1 else list(table.groupby(level=0, sort=False))
     for j, (term, rows) in enumerate(curves):
         rows = rows.set_axis(rows.index.get_level_values(by))
@@ -64,8 +62,15 @@ def interaction(fit: Fit, name: str, by: str, *, at: list | None = None, alpha: 
     return fig
 
 
-def _span(column: pd.Series) -> np.ndarray:
-    return np.linspace(float(column.min()), float(column.max()), _POINTS)
+def _usual_values(fit: Fit, name: str) -> list[float]:
+    """Return a predictor's weighted mean and a standard deviation to each side, within its range."""
+    seen, weights = fitted_frame(fit)[name].to_numpy(dtype=float), fit.row_shares
+    mean, spread = weights @ seen, np.sqrt(np.cov(seen, aweights=weights))
+    return np.unique((mean + spread * np.arange(-1, 2)).clip(*observed_range(fit, name))).tolist()
+
+
+def _span(fit: Fit, name: str) -> np.ndarray:
+    return np.linspace(*observed_range(fit, name), _POINTS)
 
 
 def _number(value: float, column: pd.Series) -> str:
@@ -82,7 +87,7 @@ def _draw(ax: Axes, table: pd.DataFrame, discrete: bool, j: int, count: int, lab
         ax.errorbar(
             places, estimate, [estimate - lower, upper - estimate], fmt="osD^v"[j % 5], c=color, label=label
         )
-        ax.set_xticks(range(len(table)), map(plain, table.index), rotation=30 * (len(table) > 4))
+        ax.set_xticks(range(len(table)), map(plain, table.index), rotation=30 if len(table) > 4 else 0)
         ax.set_xlim(-0.5, len(table) - 0.5)
     else:
         ax.plot(table.index, estimate, _LINES[j % len(_LINES)], color=color, label=label)

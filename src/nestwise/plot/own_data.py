@@ -92,18 +92,15 @@ def ranked_effects(fit: MixedFit) -> Figure:
 
     The effects have bars of 1.96 conditional standard deviations to each side.
     """
-    effects, errors = fit.random_effects, getattr(fit, "random_effects_se", None)
+    effects, errors = fit.random_effects, fit.random_effects_se
     pairs = [(level, name) for level, table in effects.items() for name in table][:MOST_TERMS]
     fig, axes = _panels(len(pairs), height=2.7)
     for ax, (level, name) in zip(axes, pairs, strict=True):
         values = effects[level][name].to_numpy()
         ranks = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
         order = np.argsort(values, kind="stable")[ranks]
-        if errors is not None:
-            margin = 1.96 * errors[level][name].to_numpy()[order]
-            ax.vlines(
-                ranks + 1, values[order] - margin, values[order] + margin, color=BLUE, alpha=0.3, lw=0.8
-            )
+        margin = 1.96 * errors[level][name].to_numpy()[order]
+        ax.vlines(ranks + 1, values[order] - margin, values[order] + margin, color=BLUE, alpha=0.3, lw=0.8)
         ax.plot(ranks + 1, values[order], "o", color=BLUE, markersize=2.5)
         ax.axhline(0, color=GREY, linewidth=0.8)
         ax.set(title=_label(name), xlabel=_label(f"Groups of {level}, ranked"))

@@ -11,7 +11,7 @@ from nestwise.analysis.strata import Stratum
 from nestwise.design.macro import labels
 from nestwise.errors import UsageError, choose
 from nestwise.models.results import Fit
-from nestwise.numerics.arrays import Floats
+from nestwise.numerics.arrays import Floats, Integers
 from nestwise.plot.marks import WIDTH, draw_lowess, label_points, panels
 from nestwise.plot.theme import BAND, BLUE, GREY, VERMILION, plain, themed
 
@@ -27,41 +27,17 @@ def diagnostics(fit: Fit) -> Figure:
     On the left they stand against the prediction from the fixed part, where a curve or a funnel shows a
     missing term or unequal variances. On the right they stand against normal quantiles, and the most extreme
     groups are named. With a link, the rows' residuals are averaged in bins, and have a band of two standard
-    errors. A combined fit shows its first imputation, since averaged residuals are too small.
+    errors. With sampling weights, a point's area is its weight, and curves, bins and quantiles are weighted.
+    A combined fit shows its first imputation, since averaged residuals are too small.
     """
-    fit = (fit.imputations or (fit,))[0]
-    effects = [(stratum, e) for stratum in fit.strata for e in stratum.effects][:_MOST_EFFECTS]
+    fit = fit.single_fits[0]
+    effects = [(stratum, name) for stratum in fit.strata for name in stratum.effects][:_MOST_EFFECTS]
     fig, axes = plt.subplots(
         1 + len(effects), 2, figsize=(WIDTH, 0.3 + 2.4 * (1 + len(effects))), squeeze=False
     )
-    resid, predicted = fit.resid.to_numpy(), fit.predict(effects=not effects).to_numpy()
-    seen = np.isfinite(resid)
-    if fit.link == "identity":
-        if (weights := getattr(fit, "weights", None)) is not None:
-            resid = resid * np.sqrt(weights.to_numpy() / weights.mean())
-        _against(axes[0, 0], predicted[seen], resid[seen], "Residual")
-        _quantiles(axes[0, 1], resid[seen] / resid[seen].std())
-    else:
-        _binned(axes[0, 0], predicted, resid)
-        axes[0, 1].remove()
-    axes[0, 0].set_title("Rows", loc="left")
-    by_sorted_row = fit.fitted_linear(False)
+    _draw_rows(*axes[0], fit)
     for (left, right), (stratum, effect) in zip(axes[1:], effects, strict=True):
-        table = _effects(fit, stratum, effect)
-        means = np.bincount(stratum.codes, by_sorted_row) / np.bincount(stratum.codes)
-        _against(left, means, table["estimate"].to_numpy(), "Predicted effect")
-        left.set_title(plain(f"{stratum.name}: {effect}"), loc="left")
-        left.set_xlabel("Group mean of the fixed part")
-        at = stratum.effects.index(effect)
-        if (variance := stratum.cov(fit.estimate.values)[at, at]) > 0:
-            # A predicted effect is shrunk: its own variance is the effects' less the conditional one.
-            spread = (
-                (variance - table["se"] ** 2).clip(1e-6 * variance).fillna((table["estimate"] ** 2).mean())
-            )
-            _quantiles(right, (table["estimate"] / np.sqrt(spread)).to_numpy(), labels(table.index))
-        else:
-            right.text(0.5, 0.5, "The variance is estimated at zero.", ha="center", transform=right.transAxes)
-            right.set_axis_off()
+        _draw_groups(left, right, fit, stratum, effect)
     return fig
 
 
@@ -70,12 +46,12 @@ def caterpillar(fit: Fit, level: str | None = None, effect: str | None = None) -
     """Draw the predicted effects of a `level`, by default the outermost, in rank order and by name.
 
     Each effect, or only `effect`, has a panel in the order of the first. Bars reach 1.96 conditional standard
-    deviations to each side; a contextual fit has none. Of more than 70 groups, all are drawn, and the 15 at
-    each end are named.
+    deviations to each side. Of more than 70 groups, all are drawn, and the 15 at each end are named.
     """
     if not (strata := {stratum.name: stratum for stratum in fit.strata}):
         raise UsageError("This fit has no random effects to draw. Use nw.lmm, nw.glmm or nw.contextual.")
-    choose("level", level := next(iter(strata)) if level is None else level, strata)
+    level = next(iter(strata)) if level is None else level
+    choose("level", level, strata)
     stratum = strata[level]
     effects = stratum.effects if effect is None else (effect,)
     choose("effect", effects[0], stratum.effects)
@@ -95,8 +71,10 @@ def caterpillar(fit: Fit, level: str | None = None, effect: str | None = None) -
         ax.scatter(estimate, heights[drawn], np.where(thin, 2, 10), colors, zorder=3)
         ax.axvline(0, color=GREY, linewidth=0.8)
         names = list(map(plain, labels(table.index[order[named]])))
-        ticks = [*heights[named], 22] if thin.any() else heights
-        ax.set_yticks(ticks, names + [f"{count - 30:,} more"] * bool(thin.any()), fontsize=7.5)
+        if thin.any():
+            ax.set_yticks([*heights[named], 22], [*names, f"{count - 30:,} more"], fontsize=7.5)
+        else:
+            ax.set_yticks(heights, names, fontsize=7.5)
         ax.tick_params(labelleft=j % 4 == 0)
         ax.set(title=plain(name), xlabel="Departure from the average", ylim=(-1, heights[-1] + 1))
     axes[0].set_ylabel(plain(level))
@@ -111,20 +89,57 @@ def _effects(fit: Fit, stratum: Stratum, effect: str) -> pd.DataFrame:
     return pd.DataFrame({"estimate": estimates[:, column], "se": errors[:, column]}, stratum.labels)
 
 
-def _against(ax: Axes, x: Floats, y: Floats, label: str) -> None:
+def _draw_rows(left: Axes, right: Axes, fit: Fit) -> None:
+    resid, predicted = fit.resid.to_numpy(), fit.predict(effects=not fit.strata).to_numpy()
+    weights = fit.design.unsort(fit.row_shares).to_numpy()
+    left.set_title("Rows", loc="left")
+    if fit.link != "identity":
+        _binned(left, predicted, resid, weights)
+        right.remove()
+        return
+    seen = np.isfinite(resid)
+    resid, weights = (resid / fit.design.unsort(fit.relative_spread()).to_numpy())[seen], weights[seen]
+    _against(left, predicted[seen], resid, weights, "Residual")
+    _quantiles(right, resid / np.sqrt(np.cov(resid, aweights=weights, ddof=0)), weights)
+
+
+def _draw_groups(left: Axes, right: Axes, fit: Fit, stratum: Stratum, effect: str) -> None:
+    table, shares = _effects(fit, stratum, effect), fit.row_shares
+    means = np.bincount(stratum.codes, shares * fit.fitted_linear(False)) / np.bincount(stratum.codes, shares)
+    weights = _group_weights(fit, stratum)
+    _against(left, means, table["estimate"].to_numpy(), weights, "Predicted effect")
+    left.set_title(plain(f"{stratum.name}: {effect}"), loc="left")
+    left.set_xlabel("Group mean of the fixed part")
+    at = stratum.effects.index(effect)
+    variance = stratum.cov(fit.estimate.values)[at, at]
+    if variance == 0:
+        right.text(0.5, 0.5, "The variance is estimated at zero.", ha="center", transform=right.transAxes)
+        right.set_axis_off()
+        return
+    # A predicted effect is shrunk: its own variance is the effects' less the conditional one.
+    observed = np.average(table["estimate"] ** 2, weights=weights)
+    spread = (variance - table["se"] ** 2).clip(1e-6 * variance).fillna(observed)
+    _quantiles(right, (table["estimate"] / np.sqrt(spread)).to_numpy(), weights, labels(table.index))
+
+
+def _group_weights(fit: Fit, stratum: Stratum) -> Floats:
+    """Return each group's overall weight: its own power in the likelihood, times those of the groups above."""
+    weights, found = np.ones(len(stratum.codes)), fit.design.level_weights
+    if found is not None:
+        for above, powers in zip(fit.strata[: fit.strata.index(stratum) + 1], found.inside, strict=False):
+            weights *= powers[above.codes]
+    return np.bincount(stratum.codes, weights) / np.bincount(stratum.codes)
+
+
+def _against(ax: Axes, x: Floats, y: Floats, weights: Floats, label: str) -> None:
     chosen = np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
     shown = np.union1d(chosen, np.argsort(np.abs(y))[-20:])
     crowded = len(shown) > 500
-    ax.scatter(
-        x[shown],
-        y[shown],
-        4 if crowded else 12,
-        BLUE,
-        alpha=0.3 if crowded else 0.7,
-        lw=0,
-        rasterized=crowded,
-    )
+    area = _areas(weights[shown], 4 if crowded else 12)
+    ax.scatter(x[shown], y[shown], area, BLUE, alpha=0.3 if crowded else 0.7, lw=0, rasterized=crowded)
     ax.axhline(0, color=GREY, linewidth=0.8)
+    if np.ptp(weights) > 1e-9 * weights.max():  # the curve is of points that occur as often as they weigh
+        chosen = _at_quantiles(x, weights, (np.arange(_MOST_POINTS) + 0.5) / _MOST_POINTS)
     if np.ptp(x) > 1e-6 * y.std() > 0:
         draw_lowess(ax, x[chosen], y[chosen], 0.7, True)
     else:
@@ -132,26 +147,42 @@ def _against(ax: Axes, x: Floats, y: Floats, label: str) -> None:
     ax.set(xlabel="Prediction from the fixed part", ylabel=label)
 
 
-def _quantiles(ax: Axes, values: Floats, names: list[str] | None = None) -> None:
+def _quantiles(ax: Axes, values: Floats, weights: Floats, names: list[str] | None = None) -> None:
     count, order = len(values), np.argsort(values)
+    below = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
     ranks = np.r_[0:50, np.linspace(0, count - 1, _MOST_POINTS).astype(int), count - 50 : count]
     ranks = np.unique(ranks.clip(0, count - 1))
-    x, y = special.ndtri((ranks + 0.5) / count), values[order[ranks]]
+    x, y = special.ndtri(below[ranks]), values[order[ranks]]
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-    ax.scatter(x, y, 4 if count > 500 else 12, BLUE, lw=0, rasterized=count > 500)
+    area = _areas(weights[order[ranks]], 4 if count > 500 else 12)
+    ax.scatter(x, y, area, BLUE, lw=0, rasterized=count > 500)
     ax.set(xlabel="Normal quantile", ylabel="Standardised")
     if names is not None:
         ax.margins(0.12)
-        label_points(
-            ax, x, y, [names[j] for j in order[ranks]], np.full(len(x), 2.0), np.argsort(-np.abs(y))[:3], True
-        )
+        extreme = np.argsort(-np.abs(y))[:3]
+        label_points(ax, x, y, [names[j] for j in order[ranks]], np.full(len(x), 2.0), extreme, True)
 
 
-def _binned(ax: Axes, predicted: Floats, resid: Floats) -> None:
-    edges = np.unique(np.quantile(predicted, np.linspace(0, 1, min(30, int(len(resid) ** 0.5) // 2 + 2))))
-    rows = pd.DataFrame({"x": predicted, "y": resid}).groupby(np.searchsorted(edges[1:-1], predicted))
-    means, margin = rows.mean(), 2 * rows["y"].sem()
-    ax.fill_between(means["x"], -margin, margin, color=BAND)
+def _binned(ax: Axes, predicted: Floats, resid: Floats, weights: Floats) -> None:
+    """Draw the weighted mean residuals of bins that weigh about the same."""
+    shares = np.linspace(0, 1, min(30, int(len(resid) ** 0.5) // 2 + 2))[1:-1]
+    edges = np.unique(predicted[_at_quantiles(predicted, weights, shares)])
+    bins = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
+    inside, counts = weights / np.bincount(bins, weights)[bins], np.bincount(bins)
+    x, y = np.bincount(bins, inside * predicted), np.bincount(bins, inside * resid)
+    variances = np.bincount(bins, (inside * (resid - y[bins])) ** 2) * counts / np.maximum(counts - 1, 1)
+    ax.fill_between(x, -2 * np.sqrt(variances), 2 * np.sqrt(variances), color=BAND)
     ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.scatter(means["x"], means["y"], 12, BLUE, zorder=3)
+    ax.scatter(x, y, 12, BLUE, zorder=3)
     ax.set(xlabel="Prediction from the fixed part", ylabel="Mean residual in a bin")
+
+
+def _at_quantiles(values: Floats, weights: Floats, shares: Floats) -> Integers:
+    """Return the positions of the `values` below which these `shares` of the weight lie."""
+    order = np.argsort(values, kind="stable")
+    return order[np.searchsorted(np.cumsum(weights[order]), shares * weights.sum()).clip(0, len(order) - 1)]
+
+
+def _areas(weights: Floats, usual: float) -> Floats:
+    """Return the areas of points, in proportion to their weights as far as they stay visible and apart."""
+    return usual * (weights / weights.mean()).clip(0.1, 10)

@@ -145,7 +145,7 @@ class ReportPage:
         trust, names = self._trust, self.names
 
         def spell(term: str) -> str:
-            return names.component(names.term(term))
+            return names.term(term)
 
         self.figure(
             "check",

@@ -142,7 +142,9 @@ def _coefficients(key: str, fit: Fit, exponentiate: bool) -> pd.DataFrame:
     return ratios.join(tidy["p_value"])
 
 
-def _coefficient_lines(row: Row, fits: dict[str, Fit], digits: int, show: str, stars: bool) -> Iterator[list[str]]:
+def _coefficient_lines(
+    row: Row, fits: dict[str, Fit], digits: int, show: str, stars: bool
+) -> Iterator[list[str]]:
     """Yield the line of the estimates, and that of their standard errors or intervals."""
     places = decimals([own["se"] for own in row.by_fit.values()], digits)
 
@@ -160,7 +162,10 @@ def _coefficient_lines(row: Row, fits: dict[str, Fit], digits: int, show: str, s
 
 
 def _plain_line(row: Row, fits: dict[str, Fit], places: int) -> list[str]:
-    return [row.label, *(fixed(row.by_fit[key]["estimate"], places) if key in row.by_fit else "" for key in fits)]
+    return [
+        row.label,
+        *(fixed(row.by_fit[key]["estimate"], places) if key in row.by_fit else "" for key in fits),
+    ]
 
 
 def _numbers(fits: dict[str, Fit], rows: list[Row]) -> pd.DataFrame:

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from nestwise.analysis.protocol import Fitted
 from nestwise.design.build import ModelFrame
-from nestwise.estimators.parameters import Parameter, Parameters, Product, Variable, coefficients, product_label
+from nestwise.estimators.parameters import (
+    Parameter,
+    Parameters,
+    Product,
+    Variable,
+    coefficients,
+    product_label,
+)
 
 _OWN_NAMES = {"sigma2": "Variance between units", "dispersion": "Dispersion"}
 

@@ -105,7 +105,9 @@ def _matching(term: str, entries: list[_Entry]) -> list[_Entry]:
     if not found:
         known = [spelling for entry in entries for spelling in _spellings(entry.parameter)]
         labels = list(dict.fromkeys(entry.parameter.label for entry in entries))
-        raise UsageError(f"No fit has the term {term!r}.{suggestion(term, known) or f' They have {listing(labels)}.'}")
+        raise UsageError(
+            f"No fit has the term {term!r}.{suggestion(term, known) or f' They have {listing(labels)}.'}"
+        )
     return found
 
 

@@ -12,20 +12,23 @@ from nestwise.inference.jackknife import EXACT_REFITS
 def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) -> float:
     """Return the cost of fitting the model of `estimate` to one more sample on `design`."""
     model, rows, groups = estimate.model, len(design.rows), [len(level) for level in design.levels]
-    squares, effects = model.n_coef**2, len(getattr(model, "blocks", [0]))
-    points, binary = getattr(model, "n_quad", 0), getattr(model, "is_tuned", False)
+    squares, points = model.n_coef**2, model.points(estimate)
+    variances = [own for own in estimate.parameters if own.role == "variance" and not own.of_predictors]
+    effects = max(sum(own.level is not None for own in variances), 1)
     each_refit = 0.25  # of a fit, since it starts from the whole sample's maximum
     if not groups:
         cost = rows * (4e-4 + 1e-5 * squares)
     elif len(groups) > 2 or any(level.scattered is not None for level in design.levels):
         dense = sum(groups) - max(groups)
-        cost = (20 + rows * (0.005 + 5e-6 * squares) + 1e-6 * dense**3) * (
-            5 if hasattr(model, "family") else 1
-        )
-    elif points == 0:  # a Gaussian model, on the statistics of its groups
+        cost = 20 + rows * (0.005 + 5e-6 * squares) + 1e-6 * dense**3
+        if points:
+            cost *= 5
+    elif not points:  # a Gaussian model, on the statistics of its groups
         cost = groups[-1] * (0.003 * effects**2 + 7e-5 * squares) * (1 if design.seen is None else 10)
     else:
-        nodes = (points or 16) ** (min(effects, 3) - 1)
-        cost = rows * (0.003 + 2.5e-5 * squares) * (max(1, 0.3 * nodes) if binary else 3 * nodes)
-        each_refit = 1 if binary else 0.1
-    return cost * (1 + jackknife * each_refit * min(model.n_clusters or rows, EXACT_REFITS))
+        nodes = points ** (min(effects, 3) - 1)
+        cost = rows * (0.003 + 2.5e-5 * squares) * (max(1, 0.3 * nodes) if model.is_tuned else 3 * nodes)
+        each_refit = 0.1
+    if jackknife:
+        cost *= 1 + each_refit * min(model.n_clusters or rows, EXACT_REFITS)
+    return cost

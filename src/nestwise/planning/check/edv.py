@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from nestwise.estimators.edv import EdvModel
-from nestwise.estimators.meta_regression.estimator import NestedEdvModel
 from nestwise.models.edv_fit import BETWEEN_UNITS, EdvFit
 from nestwise.numerics.arrays import Floats
 from nestwise.planning.check.trial import Method, Trial
@@ -14,12 +13,13 @@ from nestwise.planning.check.trial import Method, Trial
 
 def edv_trial(fit: EdvFit) -> Trial:
     """Draw each unit's true coefficient, its estimate and, if its size is known, its standard error."""
-    if isinstance(fit.model, NestedEdvModel):
+    if fit.strata:
         return _nested_trial(fit)
     se, sizes = _usable(fit.se), _usable(fit.sizes)
     model = replace(fit.model, variances=None if se is None else se**2, sizes=sizes)
     needs = {"fgls1": se, "fgls2": sizes, "wls": se, "ols": model.y}
-    needs |= {"reml": se} if fit.method == "reml" else {}
+    if fit.method == "reml":
+        needs["reml"] = se
     names = [name for name, needed in needs.items() if needed is not None]
 
     # The variances must not be those that the fit's own method assumes: wls would always be right.

@@ -1,11 +1,12 @@
 """``nw.check``: how far a method can be trusted on the user's own design."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from nestwise.errors import UsageError
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
-from nestwise.models.mixed_fit import MixedFit
 from nestwise.models.pooled_fit import SingleLevelFit
 from nestwise.models.results import Fit
 from nestwise.planning.check.contextual import contextual_trial
@@ -13,7 +14,13 @@ from nestwise.planning.check.edv import edv_trial
 from nestwise.planning.check.fit_to_data import examine
 from nestwise.planning.check.mixed import mixed_trial, pooled_trial
 from nestwise.planning.check.result import Check
+from nestwise.planning.check.trial import Trial
 from nestwise.simulation.runner import simulate
+
+_FIRST_IMPUTATION = (
+    "The check is of the first imputation, as if those data were complete. It cannot tell whether the "
+    "imputations are right."
+)
 
 
 def check(
@@ -41,7 +48,7 @@ def check(
     ----------
     fit
         A result of `contextual` (manifest against latent), of `lmm`, `glmm` or `pooled` (pooled against
-        multilevel), or of `edv` (the four weightings).
+        multilevel), or of `edv` (the four weightings). Of a combined fit, the first imputation is checked.
     reps, seed
         The number of samples, and their seed. With 500, a coverage has a Monte Carlo error of about 0.01.
     population : {"latent", "manifest"}, optional
@@ -63,26 +70,30 @@ def check(
     >>> nw.check(fit, reps=200).table.loc["meanses", "verdict"].to_dict()
     {'multilevel': 'no fault found', 'pooled': 'covers too rarely', 'cluster-robust': 'no fault found'}
     """
+    if not isinstance(fit, Fit):
+        raise UsageError(
+            "nw.check takes a fit of nw.contextual, nw.lmm, nw.glmm, nw.pooled or step two (first.edv or "
+            f"nw.edv), not {type(fit).__name__}."
+        )
+    first = fit.single_fits[0]
+    trial = _trial(first, population, groups, random)
+    if fit.imputations:
+        trial = replace(trial, notes=[_FIRST_IMPUTATION, *trial.notes])
+    # Nothing that was computed from a user's data goes to the store.
+    simulation = simulate(trial.study(), reps, seed, workers=workers, store=False, progress=progress)
+    return Check(first, trial, simulation, *examine(trial, seed))
+
+
+def _trial(fit: Fit, population: str | None, groups: pd.Series | None, random: str | None) -> Trial:
+    """Choose the population and the rivals. Each paper asks its own question, so this goes by the model."""
     if population is not None and not isinstance(fit, ContextualFit):
         raise UsageError("population= applies only to a fit of nw.contextual.")
-    if (groups is not None or random is not None) and not isinstance(fit, SingleLevelFit):
+    if isinstance(fit, SingleLevelFit):
+        return pooled_trial(fit, groups, random or "1")
+    if groups is not None or random is not None:
         raise UsageError(
             "groups= and random= apply only to a fit of nw.pooled: the others know their groups."
         )
-    match fit:
-        case ContextualFit():
-            trial = contextual_trial(fit, population)
-        case MixedFit():
-            trial = mixed_trial(fit)
-        case SingleLevelFit():
-            trial = pooled_trial(fit, groups, random or "1")
-        case EdvFit():
-            trial = edv_trial(fit)
-        case _:
-            raise UsageError(
-                "nw.check takes a fit of nw.contextual, nw.lmm, nw.glmm, nw.pooled or step two (first.edv or "
-                f"nw.edv), not {type(fit).__name__}."
-            )
-    # Nothing that was computed from a user's data goes to the store.
-    simulation = simulate(trial.study(), reps, seed, workers=workers, store=False, progress=progress)
-    return Check(fit, trial, simulation, *examine(trial, seed))
+    if isinstance(fit, ContextualFit):
+        return contextual_trial(fit, population)
+    return edv_trial(fit) if isinstance(fit, EdvFit) else mixed_trial(fit)

@@ -5,7 +5,7 @@ model. Two such ways ruin intervals, and are tested first: slopes that vary betw
 the clusters show to be larger than the model says.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,53 +34,67 @@ class Misfit:
     found: str
     remedy: str
     ratio: float  # of the variance in the data to that in the model's own samples
+    only_errors: bool = False  # whether it faults just the model's own standard errors
 
 
 def examine(trial: Trial, seed: int) -> tuple[list[Misfit], list[str]]:
     """Return the tests that the model fails, and in words those that were made."""
-    design, estimate = trial.design, trial.tested
-    names, misfits, tested = estimate.names[: estimate.model.n_coef], [], []
-
-    def simulated(statistic: Callable[[Floats], Floats]) -> Floats:
-        return np.concatenate([statistic(block) for block in _samples(trial, seed)])
-
-    for level in design.levels:
-        if not (terms := varying_terms(design, level)):
-            continue
-        statistic = _slope_spread(design.fixed.values, level, list(terms.values()))
-        ratios, failed = _judge(statistic(trial.outcome[None])[0], simulated(statistic))
-        tested.append(f"slopes that vary between the groups of {level.name!r}")
-        varying = [term for term, fails in zip(terms, failed, strict=True) if fails]
-        for term, ratio in zip(varying, ratios[failed], strict=True):
-            affected = tuple(name for name in names if involves(name, term))
-            found = f"the slope of {term!r} varies between the groups of {level.name!r}"
-            misfits.append(Misfit(affected, found, with_slopes(design, level, varying), ratio))
-
-    if estimate.model.n_clusters:
+    misfits, tested = [], []
+    for level in trial.design.levels:
+        if terms := varying_terms(trial.design, level):
+            tested.append(f"slopes that vary between the groups of {level.name!r}")
+            misfits += _varying_slopes(trial, seed, level, terms)
+    if trial.tested.model.n_clusters:
         tested.append("cluster-robust errors that exceed the model's")
-        observed = error_ratios(estimate) ** 2
-        explained = {name for misfit in misfits for name in misfit.terms}
-        if any(
-            ratio > MATTERS and name not in explained for name, ratio in zip(names, observed, strict=True)
-        ):
-            refit = estimate.model.refit
-            if 2 * SAMPLES * fit_cost(design, estimate) > _MOST_COST:
-                ratios, chance = error_gaps(estimate, np.arange(len(names)))
-                failed = (ratios > MATTERS) & (chance < CHANCE / 10 / len(names))  # its tail runs thin
-            else:
-                ratios, failed = _judge(
-                    observed, simulated(lambda y: (refit(y, "robust").se / refit(y, "model").se) ** 2)
-                )
-            for j in (j for j in np.flatnonzero(failed) if names[j] not in explained):
-                found = f"the data show {np.sqrt(ratios[j]):.1f} times the model's standard error"
-                misfits.append(Misfit((names[j],), found, "cov_type='jackknife'", ratios[j]))
+        misfits += _small_errors(trial, seed, explained={name for found in misfits for name in found.terms})
     return misfits, tested
 
 
-def _samples(trial: Trial, seed: int) -> Iterator[Floats]:
-    rng, estimate = np.random.default_rng([seed, 1]), trial.tested
+def _varying_slopes(trial: Trial, seed: int, level: Level, terms: dict[str, list[int]]) -> list[Misfit]:
+    statistic = _slope_spread(trial.design.fixed.values, level, list(terms.values()))
+    ratios, failed = _judge(statistic(trial.outcome[None])[0], _simulated(trial, seed, statistic))
+    varying = [term for term, fails in zip(terms, failed, strict=True) if fails]
+    if not varying:
+        return []
+    coefficients, misfits = trial.tested.parameters[: trial.tested.model.n_coef], []
+    remedy = trial.refit.format(formula=with_slopes(trial.design, level, varying))
+    for term, ratio in zip(varying, ratios[failed], strict=True):
+        affected = tuple(own.label for own in coefficients if involves(own, term))
+        found = f"the slope of {term!r} varies between the groups of {level.name!r}"
+        misfits.append(Misfit(affected, found, remedy, ratio))
+    return misfits
+
+
+def _small_errors(trial: Trial, seed: int, explained: set[str]) -> list[Misfit]:
+    """Test the model's standard errors of the coefficients for which no varying slope has `explained` a gap."""
+    estimate, model = trial.tested, trial.tested.model
+    names, observed = estimate.names[: model.n_coef], error_ratios(estimate) ** 2
+    open_to_test = np.array([name not in explained for name in names])
+    if not (open_to_test & (observed > MATTERS)).any():
+        return []
+
+    def squared_ratios(outcomes: Floats) -> Floats:
+        return (model.refit(outcomes, "robust").se / model.refit(outcomes, "model").se) ** 2
+
+    if 2 * SAMPLES * fit_cost(trial.design, estimate) > _MOST_COST:
+        ratios, chance = error_gaps(estimate, np.arange(len(names)))
+        failed = (ratios > MATTERS) & (chance < CHANCE / 10 / len(names))  # its tail runs thin
+    else:
+        ratios, failed = _judge(observed, _simulated(trial, seed, squared_ratios))
+    misfits = []
+    for j in np.flatnonzero(failed & open_to_test):
+        found = f"the data show {np.sqrt(ratios[j]):.1f} times the model's standard error"
+        misfits.append(Misfit((names[j],), found, "cov_type='jackknife'", ratios[j], only_errors=True))
+    return misfits
+
+
+def _simulated(trial: Trial, seed: int, statistic: Callable[[Floats], Floats]) -> Floats:
+    """Return a `statistic` (samples, c) of outcomes drawn from the model that is tested."""
+    rng, estimate, found = np.random.default_rng([seed, 1]), trial.tested, []
     for done in range(0, SAMPLES, trial.block_size):
-        yield estimate.model.simulate(estimate.values, rng, min(trial.block_size, SAMPLES - done))
+        size = min(trial.block_size, SAMPLES - done)
+        found.append(statistic(estimate.model.simulate(estimate.values, rng, size)))
+    return np.concatenate(found)
 
 
 def _slope_spread(x: Floats, level: Level, terms: list[list[int]]) -> Callable[[Floats], Floats]:

@@ -2,32 +2,34 @@
 
 import warnings
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from nestwise.design.syntax import quoted
 from nestwise.errors import DataError, NestwiseWarning, UsageError
 from nestwise.estimators.parameters import Parameters
 from nestwise.estimators.single_level.pooled import SingleLevelModel
-from nestwise.models.family_fit import FamilyFit
 from nestwise.models.glmm import glmm
 from nestwise.models.lmm import lmm
-from nestwise.models.mixed_fit import MixedFit
 from nestwise.models.pooled import single_level_model
 from nestwise.models.pooled_fit import SingleLevelFit
+from nestwise.models.results import Fit
 from nestwise.planning.check.trial import KEPT_WEIGHTS, Method, Trial
 
 _GROUP, _WEIGHT = "the group", "the weight"  # names that no formula is likely to use
 
 
-def mixed_trial(fit: MixedFit) -> Trial:
+def mixed_trial(fit: Fit) -> Trial:
     """Keep the predictors, and draw new random effects and outcomes."""
     design, model, cov_type = fit.design, fit.estimate.model, fit.options["cov_type"]
     own, notes, methods = "multilevel", [], {"multilevel": Method(model, cov_type)}
-    if "n_quad" in fit.options:
-        if fit.options["n_quad"] == 1:
-            own, methods["multilevel"] = "laplace", Method(replace(model, n_quad=None), cov_type)  # type: ignore[call-arg]
-        methods["laplace"] = Method(replace(model, n_quad=1), cov_type)  # type: ignore[call-arg]
+    if (laplace := model.with_points(1)) is not model:  # quadrature is feasible, and Laplace is its rival
+        if model.points(fit.estimate) == 1:
+            own, methods["multilevel"] = "laplace", Method(model.with_points(None), cov_type)
+        methods["laplace"] = Method(laplace, cov_type)
+    if fit.link != "identity":
         notes.append(
             "The truth is the effect within a group. A pooled model estimates the effect on the average "
             "over groups, which for odds is nearer to zero: its bias here is that difference."
@@ -45,24 +47,23 @@ def mixed_trial(fit: MixedFit) -> Trial:
             "The multilevel fit lies on the boundary, so the population does too. If the groups differ more "
             "than that, the pooled model does worse than it does here."
         )
-    truth, population = (
-        {**fit.params, **fit.varcomp["estimate"]},
-        f"the fitted multilevel model {fit.formula}",
-    )
+    truth = {**fit.params, **fit.varcomp["estimate"]}
+    population = f"the fitted multilevel model {fit.formula}"
     return Trial(own, population, truth, fit.estimate, methods, design, fit.observed, fit.estimate, notes)
 
 
 def pooled_trial(fit: SingleLevelFit, groups: pd.Series | None, random: str) -> Trial:
     """Draw from the multilevel model with the same fixed part, since a pooled one has no groups."""
     design = fit.design
-    frame = design.frame.assign(**{_GROUP: _groups(fit, groups), _WEIGHT: design.weights})
+    name, labels = _groups(fit, groups)
+    frame = design.frame.assign(**{name: labels, _WEIGHT: design.weights})
     weights = None if design.weights is None else _WEIGHT
-    formula = f"{design.formula.text} + ({random} | `{_GROUP}`)"
+    formula = f"{design.formula.text} + ({random} | {quoted(name)})"
     with warnings.catch_warnings(action="ignore", category=NestwiseWarning):  # the trial's notes say it
-        if isinstance(fit, FamilyFit):
-            source: MixedFit = glmm(formula, frame, fit.family, link=fit.link, weights=weights)
+        if fit.link == "identity":
+            function, source = "nw.lmm", cast(Fit, lmm(formula, frame, weights=weights))
         else:
-            source = lmm(formula, frame, weights=weights)
+            function, source = "nw.glmm", glmm(formula, frame, fit.family, link=fit.link, weights=weights)
     trial = mixed_trial(source)
     own = "fixed effects" if fit.absorb else "cluster-robust" if fit.cluster else "pooled"
     methods = {name: method for name, method in trial.methods.items() if name != "laplace"}
@@ -72,7 +73,8 @@ def pooled_trial(fit: SingleLevelFit, groups: pd.Series | None, random: str) -> 
     if random == "1":
         notes.append("Only the intercept varies between groups. If slopes do too, say so: random='1 + x'.")
     terms = [term for term in fit.params.index if term != "Intercept" or fit.absorb is None]
-    return replace(trial, own=own, truth=source.params[terms].to_dict(), methods=methods, notes=notes)
+    truth, refit = source.params[terms].to_dict(), f"{function} with {{formula}}"
+    return replace(trial, own=own, truth=truth, methods=methods, notes=notes, refit=refit)
 
 
 def _apart(model: SingleLevelModel) -> Parameters:
@@ -81,8 +83,8 @@ def _apart(model: SingleLevelModel) -> Parameters:
     return (*model.parameters[: model.n_coef], *others)
 
 
-def _groups(fit: SingleLevelFit, groups: pd.Series | None) -> np.ndarray:
-    """Return the group of each row of the fit's design."""
+def _groups(fit: SingleLevelFit, groups: pd.Series | None) -> tuple[str, np.ndarray]:
+    """Return a name for the groups, which advice can quote, and the group of each row of the fit's design."""
     design = fit.design
     if groups is None:
         if (name := fit.cluster or fit.absorb) is None:
@@ -90,9 +92,11 @@ def _groups(fit: SingleLevelFit, groups: pd.Series | None) -> np.ndarray:
                 "A pooled fit does not know the groups that it ignores. Give them, as in "
                 "nw.check(fit, groups=data['school'])."
             )
-        return design.frame[name].to_numpy()
+        return name, design.frame[name].to_numpy()
     if not isinstance(groups, pd.Series) or not groups.index.equals(design.index):
         raise UsageError("groups must be a column of the data that were fitted, such as data['school'].")
     if absent := groups.take(design.rows).isna().sum():
         raise DataError(f"The group is missing in {absent:,} of the fitted rows. Drop those, and fit again.")
-    return groups.to_numpy()[design.rows]
+    labels, name = groups.to_numpy()[design.rows], _GROUP if groups.name is None else str(groups.name)
+    taken = name in design.frame and not np.array_equal(design.frame[name].to_numpy(), labels)
+    return _GROUP if taken else name, labels

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -58,10 +59,7 @@ class Check:
         ``boundary_rate`` and ``failure_rate``, each with its ``_mcse``; ``n_used``; and ``verdict``.
         """
         long = self.simulation.summary().set_index(["measure", "term", "method"]).sort_index()
-        mean, order = (
-            long.loc["mean"],
-            [(t, m) for t in self.trial.truth for m in self.simulation.study.methods],
-        )
+        mean, order = long.loc["mean"], product(self.trial.truth, self.simulation.study.methods)
         rows = pd.MultiIndex.from_tuples([row for row in order if row in mean.index], names=mean.index.names)
         table = pd.DataFrame({"truth": [self.trial.truth[term] for term, _ in rows]}, index=rows)
         table["bias"], table["bias_mcse"] = mean["value"].reindex(rows) - table["truth"], mean["mcse"]
@@ -80,12 +78,9 @@ class Check:
         trusts_model = (cov_type != "auto" and COV_TYPES[cov_type].trusts_model) or (
             method == "pooled" and bool(self.trial.design.levels)
         )
-        misfits = [
-            m for m in self.misfits if term in m.terms and (trusts_model or not m.remedy.startswith("cov_"))
-        ]
-        has_error = term not in self.fit.params.index or not (
-            np.isnan(self.fit.bse[term] if own else coverage)
-        )
+        misfits = [m for m in self.misfits if term in m.terms and (trusts_model or not m.only_errors)]
+        lacks_error = np.isnan(self.fit.bse[term] if own else coverage)
+        has_error = term not in self.fit.params.index or not lacks_error
         return verdict(faults, samples, misfits, trusts_model, has_error)
 
     def tidy(self) -> pd.DataFrame:
@@ -99,9 +94,8 @@ class Check:
             rows = self.table.xs(method, level="method")
             failed = [m for m in self.misfits if rows["verdict"].str.contains(m.found, regex=False).any()]
             found = [_misfit(misfit) for misfit in failed] if method == self.method else []
-            found += ["It was simulated from the same model, which the data contradict."] * bool(
-                failed and not found
-            )
+            if failed and not found:
+                found.append("It was simulated from the same model, which the data contradict.")
             found += [_faults(rows, fault) for fault in ("biased", "too rarely", "too often")]
             if (blank := rows.index[rows["verdict"].str.contains(NO_INTERVAL)]).size:
                 found.append(f"It has no standard error for {listing(list(blank), 4)}.")
@@ -125,13 +119,13 @@ class Check:
 
     def cautions(self) -> list[str]:
         """Say what the check took for granted, and whether it was too small."""
-        reps = self.simulation.reps
-        small = [f"{reps} samples show only large faults. Use 500 or more before you rely on this."]
-        tests = f"The data were tested for {', and for '.join(self.tested)}. " * bool(self.tested)
-        granted = (
-            f"{tests}The rest of the model, such as its terms and its distributions, was taken for granted."
-        )
-        return [*self.trial.notes, *small * (reps < 200), granted]
+        said, reps = list(self.trial.notes), self.simulation.reps
+        if reps < 200:
+            said.append(f"{reps} samples show only large faults. Use 500 or more before you rely on this.")
+        granted = "The rest of the model, such as its terms and its distributions, was taken for granted."
+        if self.tested:
+            granted = f"The data were tested for {', and for '.join(self.tested)}. {granted}"
+        return [*said, granted]
 
     def measures(self) -> pd.DataFrame:
         """Return the main columns of `table` as text, with Monte Carlo errors in brackets."""
@@ -192,8 +186,8 @@ def _faults(rows: pd.DataFrame, fault: str) -> str:
         mean = with_error(truth + bias, error).replace("(", "(MCSE ")
         return f"It is biased for {names}: {which} averages {mean} where the truth is {truth:.4g}."
     rate, error = rows[["coverage", "coverage_mcse"]].iloc[(rows["coverage"] - 0.95).abs().argmax()]
-    how, worst = fault, "at worst " * (len(rows) > 1)
-    return f"Its 95% intervals cover {names} {how}: {worst}{rate:.1%} of the time (MCSE {error:.1%})."
+    worst = "at worst " if len(rows) > 1 else ""
+    return f"Its 95% intervals cover {names} {fault}: {worst}{rate:.1%} of the time (MCSE {error:.1%})."
 
 
 def with_error(value: float, error: float) -> str:

@@ -47,5 +47,5 @@ def verdict(
     Errors that do not trust the model may survive its failure, but the simulation has not shown that they do.
     """
     failed = [f"{MISFIT if trusts_model else UNTESTED}: {m.found}; try {m.remedy}" for m in misfits]
-    found = [*failed, *[NO_INTERVAL] * (not has_error), faults]
+    found = [*failed, "" if has_error else NO_INTERVAL, faults]
     return ". ".join(filter(None, found)) or (NO_FAULT if samples >= FEWEST else UNTOLD)
