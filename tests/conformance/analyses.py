@@ -1,18 +1,17 @@
 """Everything that follows a fit. A new analysis joins all conformance tests by a line here.
 
 Each gives numbers that do not depend on how its case is written: rows are found by their `id`, groups stand in
-the order of their labels, coefficients in that of their estimates, and values of x and z are in their SDs.
+the order of their labels, coefficients in that of their estimates, and values of x and z are in their first units.
 """
 
 import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
-from kinds import DATA
 
 import nestwise as nw
 
@@ -52,9 +51,8 @@ def result(case, name):
 
 
 def unit(case, name):
-    """Return what one unit of a predictor is in this case's data."""
-    own = case.data[case.data["id"] == 1][name].iloc[0]  # no imputation changes this row
-    return own / DATA.loc[1, name]
+    """Return what one unit of a predictor is in this case's data, which say so if it is not 1."""
+    return case.data.attrs.get(name, 1.0)
 
 
 def at_z(case):
@@ -105,11 +103,14 @@ def compare(case):
     return nw.compare(smaller, case.fit).iloc[1][["statistic", "df", "p_value"]]
 
 
-def variance_intervals(case, method=None):
-    """Profile only the first variance and ICC, which is enough to reach all that the search needs."""
-    names = case.fit.variance_intervals(method="wald").index
-    wanted = names if method else [names[0], *names[names.str.startswith("icc")][-1:]]
-    return case.fit.variance_intervals(method=method, only=wanted)
+def wald_intervals(case):
+    return case.fit.variance_intervals(method="wald")
+
+
+def default_intervals(case):
+    """Ask only for the first variance and the last ICC, which reach all that a profile needs."""
+    names = wald_intervals(case).index
+    return case.fit.variance_intervals(only=[names[0], *names[names.str.startswith("icc")][-1:]])
 
 
 def stacked(by_level):
@@ -119,8 +120,7 @@ def stacked(by_level):
 
 
 def influence(case):
-    table = case.fit.influence()[["leverage", "cooks_d"]]
-    return np.sort(table.to_numpy(), axis=0) if not case.fit.imputations else np.sort(table, axis=0)
+    return np.sort(case.fit.influence()[["leverage", "cooks_d"]], axis=0)
 
 
 def refit(case):
@@ -130,7 +130,8 @@ def refit(case):
 
 def check(case):
     options = {} if case.kind.has("effects") or case.kind.has("second") else {"groups": case.data["school"]}
-    found = nw.check(case.fit, reps=2, workers=1, progress=False, **options)
+    with mock.patch("nestwise.planning.check.fit_to_data.SAMPLES", 5):  # no verdict is read here
+        found = nw.check(case.fit, reps=2, workers=1, progress=False, **options)
     assert found.method in str(found)
     return np.sort(found.table.xs(found.method, level="method")["truth"])
 
@@ -183,7 +184,8 @@ ANALYSES = {
     "icc": Analysis(lambda c: c.fit.icc, "effects", "mean"),
     "icc_cumulative": Analysis(lambda c: c.fit.icc_cumulative, "effects", "mean"),
     "varcomp": Analysis(lambda c: c.fit.varcomp["estimate"], "effects", "mean", "coding"),
-    "variance_intervals": Analysis(variance_intervals, "variances", depends="coding", slow=True),
+    "variance_intervals": Analysis(default_intervals, "variances", depends="coding", slow=True),
+    "variance_intervals by Wald": Analysis(wald_intervals, "variances", depends="coding"),
     "random_effects": Analysis(lambda c: stacked(c.fit.random_effects), "effects", "mean", "coding"),
     "random_effects_se": Analysis(lambda c: stacked(c.fit.random_effects_se), "effects", depends="coding"),
     "odds_ratios": Analysis(lambda c: by_estimate(c.fit.odds_ratios()), "logit", depends="coding"),
@@ -211,7 +213,3 @@ ANALYSES = {
 
 def has_meaning(kind, name):
     return all(map(kind.has, ANALYSES[name].needs.split()))
-
-
-def as_frame(values):
-    return pd.DataFrame(values, columns=TESTS)

@@ -261,6 +261,11 @@ class Model(ABC):
         """Return the quadrature points behind `llf`: 1 for Laplace's approximation, 0 if it is exact."""
         return 0
 
+    @property
+    def is_tuned(self) -> bool:
+        """Whether kernels for a special case do the work, several times as fast as the general ones."""
+        return False
+
     def with_points(self, points: int | None) -> Self:
         """Return the model with this rule, or with None its most exact. One that has no choice stays."""
         return self
