@@ -61,7 +61,7 @@ def at_z(case):
 
 def new_rows(case):
     """Return eight rows, from several groups, that all imputations share."""
-    rows = case.data.dropna(subset="v").drop_duplicates("id").set_index("id", drop=False)
+    rows = case.data.dropna(subset="z").drop_duplicates("id").set_index("id", drop=False)
     return rows.loc[1 + 40 * np.arange(8)]
 
 
@@ -171,7 +171,7 @@ ANALYSES = {
     "johnson_neyman": Analysis(johnson_neyman, slow=True),
     "predict": Analysis(lambda c: c.fit.predict(new_rows(c)), pools="mean"),
     "predict without effects": Analysis(lambda c: c.fit.predict(new_rows(c), effects=False), pools="mean"),
-    "linear_predictor": Analysis(lambda c: c.fit.linear_predictor(new_rows(c)), pools="mean"),
+    "linear_predictor": Analysis(lambda c: c.fit.linear_predictor(new_rows(c)), pools="mean", depends="coding"),
     "code": Analysis(lambda c: np.sort(c.fit.code(new_rows(c)), axis=1), depends="coding"),
     "fittedvalues": Analysis(lambda c: by_id(c, c.fit.fittedvalues), pools="mean", depends="rows"),
     "resid": Analysis(lambda c: by_id(c, c.fit.resid).dropna(), pools="mean", depends="rows"),

@@ -6,7 +6,22 @@ import numpy as np
 import pandas as pd
 import pytest
 from analyses import ANALYSES, has_meaning, result
-from kinds import DATA, KINDS, MAIN, PROPORTION, RATE, SCHOOL, SLOPE, Case, Kind, contextual, glmm, lmm, plain_case, pooled
+from kinds import (
+    DATA,
+    KINDS,
+    MAIN,
+    PROPORTION,
+    RATE,
+    SCHOOL,
+    SLOPE,
+    Case,
+    Kind,
+    contextual,
+    glmm,
+    lmm,
+    plain_case,
+    pooled,
+)
 from numpy.testing import assert_allclose
 from scipy import special
 
@@ -27,7 +42,7 @@ def reindexed(case):
 
 def with_holes(case):
     """Put incomplete rows among the others, in groups old and new."""
-    holes = case.data.iloc[::25].assign(v=np.nan, id=-1)
+    holes = case.data.iloc[::25].assign(z=np.nan, id=-1)
     holes = holes.set_axis([f"hole {k}" for k in range(len(holes))])
     return rewritten(case, pd.concat([holes[:5], case.data[:100], holes[5:], case.data[100:]]))
 
@@ -70,7 +85,10 @@ WAYS = {
     "z:x for x:z": (swapped, "seed"),
     "base category": (other_base, "coding"),
     "scale": (other_scale, "coding"),
-    "all that keeps the coefficients": (all_of(shuffled, reindexed, with_holes, as_codes, as_column, swapped), "seed"),
+    "all that keeps the coefficients": (
+        all_of(shuffled, reindexed, with_holes, as_codes, as_column, swapped),
+        "seed",
+    ),
     "all that changes them": (all_of(other_base, other_scale), "coding"),
 }
 TOGETHER = list(WAYS)[-2:]
@@ -97,7 +115,12 @@ def assert_same(one, other, differs, slow, tolerance=2e-4):
 
 @pytest.mark.parametrize(
     ("kind", "way"),
-    [(kind, way) for kind in KINDS for way in WAYS if (way in TOGETHER or kind in THOROUGH) and KINDS[kind].has("single")],
+    [
+        (kind, way)
+        for kind in KINDS
+        for way in WAYS
+        if (way in TOGETHER or kind in THOROUGH) and KINDS[kind].has("single")
+    ],
 )
 def test_a_way_of_writing_changes_nothing(kind, way):
     change, differs = WAYS[way]
@@ -124,7 +147,17 @@ ROBUST, JACKKNIFE = {"cov_type": "robust"}, {"cluster": "school", "cov_type": "j
 AS_COUNTS = {"weights": "weight", "scale_weights": False} | ROBUST
 # A sample variance is over n - 1, and weights do not say what n is. The tests of R squared are below.
 OTHER_ROWS = ["rows", "r2", "summary", "influence"]
-OTHER_TERMS = ["tidy", "parameters", "code", "table", "odds_ratios", "rate_ratios", "simulate and refit", "influence", "check"]
+OTHER_TERMS = [
+    "tidy",
+    "parameters",
+    "code",
+    "table",
+    "odds_ratios",
+    "rate_ratios",
+    "simulate and refit",
+    "influence",
+    "check",
+]
 ABSORBED = [*OTHER_TERMS, "predict without effects"]
 
 # Two calls that are one model, the second on other data, and what differs between them by its definition.
@@ -150,7 +183,9 @@ PAIRS = {
 def pair(name):
     first, second, change, traits, _ = PAIRS[name]
     terms = MAIN if "latent" in name else Kind.terms
-    return Case(Kind(first, traits), DATA, terms), Case(Kind(second, traits), change(DATA) if change else DATA, terms)
+    return Case(Kind(first, traits), DATA, terms), Case(
+        Kind(second, traits), change(DATA) if change else DATA, terms
+    )
 
 
 @pytest.mark.parametrize("name", PAIRS)
@@ -170,9 +205,13 @@ def test_weights_and_copies_have_the_same_diagnostics(name):
     if "logistic" in name:  # more rows get more bins, but over all bins the residuals are the same
         for case, axes in zip(pair(name), (weighted, copied), strict=True):
             bins = axes[0].collections[1].get_offsets()
-            assert bins[:, 0].mean() == pytest.approx(pair(name)[1].fit.predict(effects=False).mean(), abs=0.01), case
+            assert bins[:, 0].mean() == pytest.approx(
+                pair(name)[1].fit.predict(effects=False).mean(), abs=0.01
+            ), case
         return
-    curves = [next(line for line in axes[0].lines if line.get_gid() == "lowess") for axes in (weighted, copied)]
+    curves = [
+        next(line for line in axes[0].lines if line.get_gid() == "lowess") for axes in (weighted, copied)
+    ]
     x, y = curves[1].get_data()
     assert_allclose(np.interp(x, *curves[0].get_data()), y, atol=0.02)  # of residuals with an SD of 1
     # A point that weighs w stands in the middle of its w copies.

@@ -43,5 +43,9 @@ def uncompiled(tmp_path_factory):
 def test_a_fit_is_the_same_uncompiled(uncompiled, kind):
     fit, (llf, *tables) = plain_case(kind).fit, uncompiled[kind]
     assert llf == pytest.approx(fit.estimate.llf, abs=1e-7)
-    for theirs, ours in zip(tables, [fit.parameters()[["estimate", "se"]], fit.df, fit.fittedvalues], strict=True):
-        assert_allclose(theirs, ours, rtol=1e-5, atol=1e-7)  # sums are rounded otherwise, and a search follows
+    for theirs, ours in zip(
+        tables, [fit.parameters()[["estimate", "se"]], fit.df, fit.fittedvalues], strict=True
+    ):
+        assert_allclose(
+            theirs, ours, rtol=1e-5, atol=1e-7
+        )  # sums are rounded otherwise, and a search follows

@@ -4,6 +4,7 @@ import numpy as np
 
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.inference.cr2 import BiasReduced
+from nestwise.inference.jackknife import JackknifeDf
 from nestwise.inference.sandwich import Uncertainty
 from nestwise.numerics.arrays import Floats
 from nestwise.numerics.runs import run_sums
@@ -28,7 +29,7 @@ def reference(uncertainty: Uncertainty, contrasts: Floats) -> tuple[float, float
     q = len(contrasts)
     if q > 1 and isinstance(uncertainty.df, BiasReduced):
         return _hotelling(_wishart_df(uncertainty.df, contrasts), q)
-    each = uncertainty.df(np.linalg.eigh(uncertainty.of(contrasts))[1].T @ contrasts)
+    each = uncertainty.df(_uncorrelated(uncertainty, contrasts))
     if q > 1 and COV_TYPES[uncertainty.method].hotelling:
         return _hotelling(float(1 / np.mean(1 / each)), q)
     if np.allclose(each, each[0], rtol=1e-10):
@@ -36,6 +37,19 @@ def reference(uncertainty: Uncertainty, contrasts: Floats) -> tuple[float, float
     if (each <= 2).any():
         return 1.0, 2.0
     return 1.0, float(2 + q / (1 / (each - 2)).sum())
+
+
+def _uncorrelated(uncertainty: Uncertainty, contrasts: Floats) -> Floats:
+    """Return uncorrelated contrasts that make the same hypothesis.
+
+    Many sets do. The jackknife takes the one that is uncorrelated in its working model too, which does not
+    depend on units or base categories. Otherwise these are the principal axes, as in lmerTest.
+    """
+    if len(contrasts) == 1 or not isinstance(uncertainty.df, JackknifeDf):
+        return np.linalg.eigh(uncertainty.of(contrasts))[1].T @ contrasts
+    root = np.linalg.qr((contrasts @ uncertainty.df.working.back).T, mode="r")
+    standard = np.linalg.solve(np.transpose(root), contrasts)
+    return np.linalg.eigh(uncertainty.of(standard))[1].T @ standard
 
 
 def _hotelling(df: float, q: int) -> tuple[float, float]:

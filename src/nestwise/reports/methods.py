@@ -180,7 +180,7 @@ def _errors(fit: Fit) -> str:
 
 def _check(trust: Check, fit: Fit) -> Iterator[str]:
     """Report the tests against the data, and a simulation only if it is of this method and large enough."""
-    said = [m.found + f" for {m.terms[0]!r}" * m.remedy.startswith("cov_") for m in trust.misfits]
+    said = [m.found + f" for {m.terms[0]!r}" * m.only_errors for m in trust.misfits]
     if found := spelled(dict.fromkeys(said), fit):
         more = ", and more" * (len(found) > 3)
         yield f"Tests of the model against the data found that {'; that '.join(found[:3])}{more}."

@@ -39,8 +39,12 @@ def p_value(p: float) -> str:
 
 def spelled(sentences: Iterable[str], fit: Fit | FirstStep) -> list[str]:
     """Put the names of a manuscript's table in place of those of the `fit` that the sentences quote."""
-    names, own = Names(fit.design), fit.params.columns if isinstance(fit, FirstStep) else fit.estimate.names
-    words = {repr(name): repr(names.component(names.term(name))) for name in own}
+    names, own = (
+        (Names(fit.design), fit.params.columns)
+        if isinstance(fit, FirstStep)
+        else (Names.of(fit), fit.estimate.names)
+    )
+    words = {repr(name): repr(names.term(name)) for name in own}
     quoted = re.compile("|".join(map(re.escape, words)))
     return [quoted.sub(lambda found: words[found[0]], sentence) for sentence in sentences]
 
