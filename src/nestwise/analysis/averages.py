@@ -44,7 +44,9 @@ def evaluate(fit: Fitted, averages: Sequence[Average]) -> Floats:
 def fitted_frame(fit: Fitted) -> pd.DataFrame:
     """Return the fitted rows. A value that FIML went without is its expected one."""
     frame, fixed = fit.design.frame.copy(deep=False), fit.design.fixed
-    for name in fit.predictors() if fit.design.seen is not None else ():
+    if fit.design.seen is None:
+        return frame
+    for name in fit.predictors():
         if frame[name].isna().any():
             if name not in fixed.names:
                 raise UsageError(

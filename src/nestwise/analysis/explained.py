@@ -41,10 +41,11 @@ def _fixed_sources(fit: Fitted) -> dict[str, float]:
     (linear, latent), weights = fit.fixed_part(), fit.row_shares
     nested = bool(fit.strata) and all(outer.holds(inner) for outer, inner in pairwise(fit.strata))
     left, squares = linear - weights @ linear, {}
-    for stratum in fit.strata if nested else ():
-        means = np.bincount(stratum.codes, weights * left) / np.bincount(stratum.codes, weights)
-        squares[f"fixed, between {stratum.name}"] = weights @ means[stratum.codes] ** 2
-        left = left - means[stratum.codes]
+    if nested:
+        for stratum in fit.strata:
+            means = np.bincount(stratum.codes, weights * left) / np.bincount(stratum.codes, weights)
+            squares[f"fixed, between {stratum.name}"] = weights @ means[stratum.codes] ** 2
+            left = left - means[stratum.codes]
     squares["fixed, within" if nested else "fixed"] = weights @ left**2
     count = fit.trials().sum()
     variances = count / (count - 1) * np.array(list(squares.values())) + latent

@@ -278,6 +278,10 @@ class Model(ABC):
         """Return the model with the full likelihood in the place of a restricted one."""
         return replace(self, reml=False) if self.kind == "REML" else self  # type: ignore[call-arg]
 
+    def with_family(self, family: Any) -> Self:
+        """Return the same model, if it has the field `family`, for another distribution of the outcome."""
+        return replace(self, family=family)  # type: ignore[call-arg]
+
     def with_outcome(self, outcome: Floats) -> Self:
         """Return the same model for another outcome. By default that is the field `y`."""
         return replace(self, y=outcome)  # type: ignore[call-arg]

@@ -19,7 +19,7 @@ def dispersion_gains(estimate: Estimate, shares: Iterable[float]) -> Iterator[fl
     Each dispersion lets a typical count's variance exceed its mean by one of the `shares`.
     """
     model: Any = estimate.model
-    wider = replace(model, family=model.family.with_dispersion)
+    wider = model.with_family(model.family.with_dispersion)
     typical = _typical_count(model.y)
     for share in shares:
         yield wider.loglik(np.append(estimate.values, share / typical)) - estimate.llf

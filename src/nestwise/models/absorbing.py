@@ -17,9 +17,9 @@ def varying_columns(fixed: Matrix, units: Integers, name: str) -> tuple[list[int
         raise DataError(f"No term varies inside the groups of {name!r}, so absorbing them leaves nothing.")
     kept = [j for j, term in enumerate(fixed.names) if j in free or term == "Intercept"]
     omitted = [term for j, term in enumerate(fixed.names) if j not in kept]
-    return kept, (
-        f"Left out, since {name!r} and the other terms determine them: {listing(omitted)}.",
-    ) * bool(omitted)
+    if not omitted:
+        return kept, ()
+    return kept, (f"Left out, since {name!r} and the other terms determine them: {listing(omitted)}.",)
 
 
 def informative_rows(response: Response, units: Integers, name: str) -> tuple[np.ndarray, tuple[str, ...]]:

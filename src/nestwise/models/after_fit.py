@@ -63,6 +63,7 @@ class AfterFit(Fitted):
     cov_re: Any = Lacking("only a model with random terms in its formula has")
     odds_ratios: Any = Lacking("only a logit link gives odds ratios, with family='binomial' or 'ordinal'")
     rate_ratios: Any = Lacking("only a log link gives rate ratios, with family='poisson' or 'negbin'")
+    ratios: Any = Lacking("only a logit or log link gives ratios")
     probabilities: Any = Lacking("only family='ordinal' has categories. Use predict")
     median_odds_ratio: Any = Lacking("that needs random effects and a logit link, as in nw.glmm")
     median_rate_ratio: Any = Lacking("that needs random effects and a log link, as in nw.glmm")

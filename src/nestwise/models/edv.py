@@ -121,7 +121,8 @@ def second_step(
 
     `cautions` and `remarks` become notes, the first with a warning.
     """
-    method = ("reml" if formula.random else "fgls1") if method is None else method
+    if method is None:
+        method = "reml" if formula.random else "fgls1"
     choose("method", method, WEIGHTINGS)
     if formula.random:
         cluster = group_column(formula, method, cluster)
@@ -153,7 +154,8 @@ def second_step(
         raise DataError(f"All units lie in one cluster of {cluster!r}. Clustered errors need at least two.")
 
     y = design.outcome()
-    variances, counts = (None if v is None else v.to_numpy() ** p for v, p in ((errors, 2), (sizes, 1)))
+    variances = None if errors is None else errors.to_numpy() ** 2
+    counts = None if sizes is None else sizes.to_numpy()
     between_groups = [covariance(INTERCEPT, INTERCEPT, cluster)] if formula.random else []
     parameters = (*coefficients(design.fixed.products), *between_groups, BETWEEN_UNITS)
     kind: type[EdvModel] = NestedEdvModel if formula.random else EdvModel
@@ -230,17 +232,17 @@ def _left_out(
     explained = left_out.index.isin(known.index)
     both = left_out[explained] + "; " + known.reindex(left_out.index[explained])
     left_out[explained] = [reason.removeprefix("no estimate; ") for reason in both]
-    return (
-        left_out
-        if everyone is None
-        else pd.concat([left_out, known[~known.index.isin(everyone)].rename("reason")])
-    )
+    if everyone is None:
+        return left_out
+    return pd.concat([left_out, known[~known.index.isin(everyone)].rename("reason")])
 
 
 def _lacks(columns: list[str]) -> str:
     """Say what a unit lacks, without the names that step one gives its columns."""
     own = [name for name in columns if not name.startswith(("_b_", "_se_", "_stat_", "_n_model"))]
-    lacks = ["no estimate"] * (len(own) < len(columns)) + [f"no value of {listing(own)}"] * bool(own)
+    lacks = ["no estimate"] if len(own) < len(columns) else []
+    if own:
+        lacks.append(f"no value of {listing(own)}")
     return " and ".join(lacks)
 
 

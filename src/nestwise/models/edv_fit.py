@@ -15,6 +15,7 @@ from nestwise.estimators.meta_regression.likelihood import heterogeneity
 from nestwise.estimators.parameters import Parameter
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.results import Fit
+from nestwise.models.summary import p_value
 from nestwise.numerics.arrays import Floats
 
 BETWEEN_UNITS = Parameter("variance", name="sigma2")
@@ -139,6 +140,6 @@ class EdvFit(Fit):
             facts["Sampling variance proportion"] = f"{self.sampling_variance_proportion:.3f}{assumed}"
         if self.method == "reml":
             q, df, p, share = self.heterogeneity
-            test = "" if np.isnan(p) else " (p < 0.001)" if p < 0.001 else f" (p = {p:.3f})"
+            test = "" if np.isnan(p) else f" ({p_value(p)})"
             facts["Heterogeneity"] = f"Q = {q:,.1f} on {df:,.0f} df{test}, I² = {share:.0%}"
         return facts

@@ -114,8 +114,10 @@ def nested_fit(fields: dict[str, Any], groups: tuple[str, pd.Index]) -> NestedEd
     estimate, model, units = fields["estimate"], fields["model"], fields["estimates"].index
     tau2, sigma2 = variances = estimate.values[-2:]
     levels = f"between the groups of {groups[0]!r}", "between the units of a group"
-    for level in (level for level, variance in zip(levels, variances, strict=True) if variance == 0):
-        fields["notes"] += on_boundary(f"The variance of the true coefficients {level} is estimated at zero.")
+    for level, variance in zip(levels, variances, strict=True):
+        if variance == 0:
+            note = f"The variance of the true coefficients {level} is estimated at zero."
+            fields["notes"] += on_boundary(note)
     return NestedEdvFit(
         title="Two-step analysis: multilevel step two (reml)",
         **fields,

@@ -72,12 +72,12 @@ class FamilyFit(Fit):
         Those of an ordinal fit are for a higher category against a lower one.
         """
         self._require_ratio("odds")
-        return self._ratios(alpha)
+        return self.ratios(alpha)
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the rate ratios of counts, in the columns estimate, se, lower and upper."""
         self._require_ratio("rate")
-        return self._ratios(alpha)
+        return self.ratios(alpha)
 
     @averaged_by_row
     def probabilities(self, data: pd.DataFrame | None = None, effects: bool = True) -> pd.DataFrame:
@@ -111,7 +111,7 @@ class FamilyFit(Fit):
                 f"Only a {link} link has {ratio} ratios, and this fit's is {self.link}.{other}"
             )
 
-    def _ratios(self, alpha: float) -> pd.DataFrame:
+    def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(coefficient), its delta-method standard error, and the exponentiated interval."""
         table = self.tidy(alpha).iloc[: len(self.params) - self.response.family.n_cuts]
         with np.errstate(over="ignore"):
@@ -157,7 +157,7 @@ class FamilyFit(Fit):
 
     def _with_ratios(self, tables: dict[str, pd.DataFrame], suffix: str = "") -> dict[str, pd.DataFrame]:
         """Put the table of any ratios after the first of `tables`, that of the coefficients."""
-        if not self.wording.ratio or (ratios := self._ratios(0.05)).empty:
+        if not self.wording.ratio or (ratios := self.ratios()).empty:
             return tables
         first, *others = tables.items()
         return dict([first, (f"{self.wording.ratio.title()} ratios{suffix}", ratios), *others])

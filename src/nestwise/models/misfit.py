@@ -72,7 +72,7 @@ def involves(parameter: Parameter, term: str) -> bool:
 
 
 def with_slopes(design: ModelFrame, level: Level, terms: list[str]) -> str:
-    """Return the formula in which `terms` have random slopes at `level` too, for the function that fitted it."""
+    """Return the same model's formula, in which `terms` have random slopes at `level` too."""
     added, random = " + ".join(_main_effects(design)[term] for term in terms), list(design.formula.random)
     own = [i for i, term in enumerate(random) if _same(term.groups, level, design)]
     if own:

@@ -49,7 +49,7 @@ def _level_shift(estimate: Estimate, found: Uncertainty) -> float:
     """Return by how many standard errors a dispersion raises a Poisson fit's average linear predictor."""
     model: Any = estimate.model
     try:
-        wider = replace(model, family=model.family.with_dispersion).fit()
+        wider = model.with_family(model.family.with_dispersion).fit()
     except NoEstimate:
         return 0.0
     average = model.x.mean(axis=0)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nestwise.analysis.imputations import averaged_by_row
 from nestwise.design.columns import complete_values, name_index
+from nestwise.design.outcomes import Response
 from nestwise.errors import DataError, UsageError, choose
 from nestwise.estimators.estimate import KINDS, Refits
 from nestwise.estimators.families.wording import GAUSSIAN, Wording
@@ -40,6 +41,8 @@ class Fit(AfterFit):
         All parameters as arrays, with their information, the clusters' scores and the model itself.
     uncertainty : Uncertainty
         The covariance of all those parameters by `cov_type`, and the degrees of freedom of any contrast.
+    response : Response or None
+        The outcome as its family has coded it, unless it is normal.
     options : dict
         The options that `refit` uses, and can change.
     imputations : tuple of Fit
@@ -47,6 +50,7 @@ class Fit(AfterFit):
     """
 
     cov_type: str
+    response: Response | None = None
 
     @property
     def nobs(self) -> int:

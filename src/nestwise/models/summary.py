@@ -54,13 +54,17 @@ def format_number(value: object, digits: int = 3) -> str:
     return f"{number:.2g}" if hidden or not abs(number) < 1e12 else f"{number:,.{digits}f}"
 
 
+def p_value(p: float) -> str:
+    """Write a p value as a journal does."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
 def readable(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
     """Return a table as text, with plain headings for the columns of ``tidy()``."""
     text = table.astype(object).map(format_number, digits=digits)
     headings = dict(_HEADINGS)
-    if {"estimate", "se"} <= set(
-        table.columns
-    ):  # show a small standard error to two figures, and its row alike
+    if {"estimate", "se"} <= set(table.columns):
+        # Show a small standard error to two figures, and its row alike.
         places = [
             max(digits, 1 - math.floor(math.log10(se))) if se > 1e-6 else digits
             for se in table["se"].clip(upper=1)

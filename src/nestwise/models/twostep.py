@@ -98,8 +98,12 @@ def twostep(
             raise UsageError("Step one takes no random terms: every coefficient already varies by group.")
         family = STEP_ONE_FAMILIES.get(model)
         doubtful = weights or parsed.counts or (family is not None and family.may_be_overdispersed)
-        cov_type = cov_type or ("cr2" if cluster else "robust" if doubtful else "model")
-        choose("cov_type", cov_type, ("cr2", "stata") if cluster else ("model", "robust"))
+        if cluster:
+            cov_type = cov_type or "cr2"
+            choose("cov_type", cov_type, ("cr2", "stata"))
+        else:
+            cov_type = cov_type or ("robust" if doubtful else "model")
+            choose("cov_type", cov_type, ("model", "robust"))
 
     design = build_design(parsed, data, [groups], weights, also=names_of(cluster))
     _check_units(design)
@@ -107,7 +111,8 @@ def twostep(
         stats = names_of(stats)
         unit_model = from_function(model, design, data, stats)
     else:
-        stats = names_of(("r2" if model == "ols" else "r2_p") if stats is None else stats)
+        default_stat = "r2" if model == "ols" else "r2_p"
+        stats = names_of(default_stat if stats is None else stats)
         unit_model = built_in(model, design, str(cov_type), cluster, stats)
     units = _plain_index(design.levels[0].labels)
     terms, fits = _fit_units(unit_model, design, effects)

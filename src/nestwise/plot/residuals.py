@@ -123,7 +123,7 @@ def _draw_groups(left: Axes, right: Axes, fit: Fit, stratum: Stratum, effect: st
 
 
 def _group_weights(fit: Fit, stratum: Stratum) -> Floats:
-    """Return each group's overall weight: its own power in the likelihood, times those of the groups above."""
+    """Return each group's overall weight: its power in the likelihood, times those of the groups above."""
     weights, found = np.ones(len(stratum.codes)), fit.design.level_weights
     if found is not None:
         for above, powers in zip(fit.strata[: fit.strata.index(stratum) + 1], found.inside, strict=False):

@@ -63,7 +63,7 @@ def regby(
     """
     if not isinstance(nquantiles, int | np.integer) or nquantiles < 2:
         raise UsageError(f"nquantiles must be a whole number of at least 2, not {nquantiles!r}.")
-    if getattr(first, "effects", "") == "marginal":
+    if first.effects == "marginal":
         raise UsageError("regby draws lines from coefficients. For marginal effects, use nw.plot.dot.")
     units = choose_units(first, term, by, macro, subset)
     if units.term not in first.design.fixed.names or units.term == "Intercept":

@@ -86,7 +86,8 @@ class ReportPage:
         ]
         if notes:
             page.say("**Take note**")
-            page.points(spelled(spelled(notes, fit), first or fit))
+            notes = spelled(notes, Names.of(fit))
+            page.points(notes if first is None else spelled(notes, Names(first.design)))
         reps = trust.simulation.reps
         size = (
             f"**The check:** {reps:,} simulated samples of this design, which give a coverage near 95% a "
@@ -97,7 +98,7 @@ class ReportPage:
             size += " It is of the first imputation or plausible value alone."
         page.say(size)
         said = [each.replace("cov_type='jackknife'", "-p cov_type jackknife") for each in trust.reading()]
-        page.points(spelled([*said, *trust.cautions()], single(fit)))
+        page.points(spelled([*said, *trust.cautions()], Names.of(fit)))
 
     def design(self) -> None:
         """Show the flow from the file to the analysis, the groups that were lost, and those that are left."""

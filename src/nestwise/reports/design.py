@@ -9,31 +9,23 @@ import pandas as pd
 from nestwise.design.build import ModelFrame
 from nestwise.design.columns import find_column, is_missing
 from nestwise.design.macro import labels
+from nestwise.design.syntax import quoted
 from nestwise.design.weights import effective_sizes
 from nestwise.errors import DataError, FitError, NestwiseWarning
+from nestwise.estimators.families import STEP_ONE_FAMILIES
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.first_step import FirstStep
 from nestwise.models.results import Fit
-from nestwise.reports.inputs import Inputs, quoted, single
-from nestwise.reports.rivals import BY_DESIGN, Rivals, family_of, fixed_part, mixed_model
+from nestwise.reports.inputs import Inputs, single
+from nestwise.reports.rivals import BY_DESIGN, Rivals, fixed_part, mixed_model
 from nestwise.reports.wording import spelled
 from nestwise.tables.names import Names, joined
 
-_FAMILIES = {
-    "logit": ("binomial", "logit"),
-    "probit": ("binomial", "probit"),
-    "ologit": ("ordinal", "logit"),
-    "oprobit": ("ordinal", "probit"),
-    "poisson": ("poisson", None),
-}
 
-
-def design_table(
-    design: ModelFrame, binary: bool = False, family: tuple[str, str | None] = ("", None)
-) -> pd.DataFrame:
+def design_table(design: ModelFrame, family: str = "gaussian", link: str | None = None) -> pd.DataFrame:
     """Return a row for each level: its groups, their sizes, and the outcome's ICC with no predictor.
 
-    The ICC is unweighted, on the scale of any `family` and link, and NaN if that model cannot be fitted.
+    The ICC is unweighted, on the scale of the `family` and `link`, and NaN if that model cannot be fitted.
     """
     sizes = [level.sizes for level in design.levels]
     table = {
@@ -42,7 +34,7 @@ def design_table(
         "Median": [f"{np.median(each):,.1f}".removesuffix(".0") for each in sizes],
         "Most rows": [each.max() for each in sizes],
         "Groups of one": [(each == 1).sum() for each in sizes],
-        "ICC": _empty_icc(design, family[0] or ("binomial" if binary else "gaussian"), family[1]),
+        "ICC": _empty_icc(design, family, link),
     }
     return pd.DataFrame(table, index=pd.Index([level.name for level in design.levels], name="Level"))
 
@@ -86,17 +78,23 @@ class Analysed:
         fit, self.inputs = rivals.fit, inputs
         complete = (first or fit).design
         usable = "Complete" if complete.seen is None else "Usable"
-        stages = {usable + ", with a weight above 0" * (complete.weights is not None): complete}
+        if complete.weights is not None:
+            usable += ", with a weight above 0"
+        stages = {usable: complete}
         self.lost = _lost(complete)
         if first is None:
-            self.design, family = complete, family_of(fit)
+            self.design = complete
+            self.nesting = design_table(complete, fit.family, fit.link)
         else:
             stages |= _step_stages(first, single(fit))
-            self.design, family = stages["In step two"], _FAMILIES.get(str(first.model), ("", None))
-            reasons = zip(labels(fit.left_out.index), spelled(fit.left_out, first), strict=True)
+            self.design = stages["In step two"]
+            if family := STEP_ONE_FAMILIES.get(str(first.model)):
+                self.nesting = design_table(self.design, family.name, family.link)
+            else:
+                self.nesting = design_table(self.design)
+            reasons = zip(labels(fit.left_out.index), spelled(fit.left_out, Names(complete)), strict=True)
             self.lost = _lost_table([(complete.levels[0].name, *pair) for pair in reasons])
         self.flow = _flow(inputs.data, stages)
-        self.nesting = design_table(self.design, family=family)
         if first is None and len(fit.params) > 1:
             self.nesting["Residual ICC"] = fit.icc.to_numpy()
         self.effective = _effective(self.design, rivals.reweighted.get(BY_DESIGN))
@@ -113,12 +111,12 @@ class Analysed:
         """Say how many rows were lost, and what the weights leave of the rest."""
         total = len(self.inputs.data)
         lost = total - len(self.design.rows)
-        said = [
-            f"Of the {total:,} rows in the data, {f'{lost:,} had to be' if lost else 'none was'} left out."
-        ]
+        how_many = f"{lost:,} had to be" if lost else "none was"
+        said = [f"Of the {total:,} rows in the data, {how_many} left out."]
         if len(self.effective):
-            spell, (*groups, (_, rows)) = Names(self.design).level, self.effective.items()
-            sizes = [f"{rows:,.0f} rows", *(f"{size:,.1f} groups of {spell(str(n))}" for n, size in groups)]
+            sizes = [f"{self.effective.iloc[-1]:,.0f} rows"]
+            for level, size in self.effective.iloc[:-1].items():
+                sizes.append(f"{size:,.1f} groups of {Names(self.design).level(str(level))}")
             said.append(f"With the weights, Kish's effective sample size is {joined(sizes)}.")
         return said
 

@@ -30,10 +30,8 @@ def report_check(fit: Fit, reps: int, seed: int, most: int, population: str | No
     fit, notes = single(fit), []
     if not reps:
         if COV_TYPES[fit.cov_type].refits and sandwich_stands_in(fit):
-            fit, notes = (
-                replace(fit, cov_type="robust", options=fit.options | {"cov_type": "robust"}),
-                [_SANDWICH],
-            )
+            fit = replace(fit, cov_type="robust", options=fit.options | {"cov_type": "robust"})
+            notes.append(_SANDWICH)
         reps = affordable(fit, most)
     found = check(fit, reps, seed, population=population)
     return replace(found, trial=replace(found.trial, notes=[*notes, *found.trial.notes]))
@@ -51,7 +49,14 @@ def sandwich_stands_in(fit: Fit) -> bool:
 def affordable(fit: Fit, most: int) -> int:
     """Return the round number of samples, up to `most`, that keeps a fit and its rivals within `BUDGET`."""
     own = fit_cost(fit.design, fit.estimate, COV_TYPES[fit.cov_type].refits)
-    twins = 4 if not fit.design.levels else 2 if "n_quad" in fit.options or hasattr(fit, "split") else 1
+    parameters = fit.estimate.parameters
+    is_split = any(variable.part for own in parameters for product in own.variables for variable in product)
+    if not fit.design.levels:
+        methods = 4  # the weightings of step two
+    elif is_split or fit.estimate.model.points(fit.estimate):
+        methods = 2  # manifest and latent, or quadrature and Laplace
+    else:
+        methods = 1
     flat = fit.nobs * (3e-4 + 5e-6 * len(fit.params) ** 2)  # the draw, and the pooled rivals
-    samples = min(most, BUDGET / (twins * own + flat))
+    samples = min(most, BUDGET / (methods * own + flat))
     return _SIZES[max(0, int(np.searchsorted(_SIZES, samples, side="right")) - 1)]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -18,6 +18,7 @@ from nestwise.design.columns import find_column, has_column
 from nestwise.design.formula import Formula, parse
 from nestwise.design.matrices import variables
 from nestwise.design.population_sizes import PopulationSizes
+from nestwise.design.syntax import quoted
 from nestwise.errors import DataError, UsageError, choose, listing
 from nestwise.files import datasets
 from nestwise.files.reading import read_table
@@ -65,7 +66,7 @@ class Inputs:
         """
         tables = self.versions
         if like is not None:
-            designs = [fit.design for fit in like.imputations or (like,)]
+            designs = [fit.design for fit in like.single_fits]
             tables = [
                 table.take(design.rows).assign(**{CLUSTER: design.levels[0].codes, WEIGHT: design.weights})
                 for table, design in zip(tables, designs, strict=True)
@@ -80,7 +81,7 @@ def as_one(fits: Sequence[AnyFit]) -> AnyFit:
 
 def single(fit: AnyFit) -> AnyFit:
     """Return the fit of the first version, which the check and the plots of rows and groups use."""
-    return cast(AnyFit, fit.imputations[0]) if fit.imputations else fit
+    return fit.single_fits[0]
 
 
 def contextual_inputs(
@@ -151,11 +152,6 @@ def twostep_inputs(
     inputs = _open(data, "hsb82", formula, groups, from_data, read, replace(weighting, group_weights={}))
     notes = inputs.notes + tuple(() if table is None else table.attrs.get("notes", ()))
     return replace(inputs, macro=table, macro_formula=macro_formula, notes=notes, survey=weighting)
-
-
-def quoted(name: str) -> str:
-    """Write a column's name as a formula needs it."""
-    return name if name.isidentifier() else f"`{name}`"
 
 
 def _parsed(formula: str) -> Formula:

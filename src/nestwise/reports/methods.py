@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from nestwise.design.formula import expression
+from nestwise.design.formula import RandomTerm
 from nestwise.design.products import term_factors
+from nestwise.design.trials import NO_TRIALS
+from nestwise.estimators.estimate import Estimate
+from nestwise.estimators.families import STEP_ONE_FAMILIES
+from nestwise.estimators.families.wording import GAUSSIAN
 from nestwise.estimators.sampled.estimator import SampledModel
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual_fit import ContextualFit
@@ -53,20 +57,18 @@ _WEIGHTINGS = {
     "wls": "least squares, weighted by the inverse sampling variances",
     "ols": "ordinary least squares",
 }
-_STEP_ONE = {"ols": "linear", "ologit": "ordered logit", "oprobit": "ordered probit", "poisson": "Poisson"}
 
 
 def methods(analysed: Analysed, rivals: Rivals, trust: Check, first: FirstStep | None = None) -> list[str]:
     """Return the paragraph, and then each of its references, as plain text."""
     fit, design = rivals.fit, analysed.design
     sentences = [f"We analysed {analysed.size()}.", *_losses(analysed)]
-    sentences += (
-        _two_steps(first, fit)
-        if first
-        else _contextual(fit)
-        if isinstance(fit, ContextualFit)
-        else _mixed(fit)
-    )
+    if first is not None:  # each report has its own account of the model
+        sentences += _two_steps(first, fit)
+    elif isinstance(fit, ContextualFit):
+        sentences += _contextual(fit)
+    else:
+        sentences += _mixed(fit)
     if design.level_weights is not None:
         sources = "; ".join(f"for {name}, {used}" for name, used in design.level_weights.sources.items())
         sentences.append(
@@ -95,15 +97,22 @@ def methods(analysed: Analysed, rivals: Rivals, trust: Check, first: FirstStep |
 def _losses(analysed: Analysed) -> Iterator[str]:
     total, design = len(analysed.inputs.data), analysed.design
     if lost := total - len(design.rows):
-        why = ["missing values"] * any("missing" in reason for reason in design.dropped.reasons)
-        why += ["a weight of zero"] * any("missing" not in reason for reason in design.dropped.reasons)
-        why += ["a group that step two could not use"] * (lost > design.dropped.rows)
+        why = list(dict.fromkeys(map(_cause, design.dropped.reasons)))
+        if lost > design.dropped.rows:
+            why.append("a group that step two could not use")
         yield f"Of the {total:,} rows in the data, {lost:,} were left out for {' or '.join(why)}."
     if design.seen is not None:
         yield (
             f"The {(~design.seen.all(axis=1)).sum():,} incomplete rows among those analysed entered by "
             "full-information maximum likelihood, which takes values to be missing at random."
         )
+
+
+def _cause(reason: str) -> str:
+    """Put one of the reasons of `Dropped` without its column."""
+    if reason == NO_TRIALS:
+        return "having no trials"
+    return "missing values" if reason.endswith("is missing") else "a weight of zero"
 
 
 def _terms(fit: Fit | FirstStep) -> str:
@@ -117,29 +126,36 @@ def _regression(fit: Fit | FirstStep) -> str:
 
 
 def _mixed(fit: Fit) -> list[str]:
-    names, formula, parts = Names(fit.design), fit.design.formula, []
-    for term in formula.random:
-        effects = expression(term.effects)
-        slopes = [" × ".join(names.variable(f.expr) for f in each.factors) for each in effects if each.degree]
-        own = ["intercepts"] * (len(slopes) < len(effects)) + [f"slopes of {joined(slopes)}"] * bool(slopes)
-        apart = "uncorrelated " * (len(effects) > 1 and not term.correlated)
-        parts.append(f"{apart}random {' and '.join(own)} for {names.level(':'.join(term.groups))}")
-    kind, how = (
-        "linear",
-        "restricted maximum likelihood" if fit.estimate.kind == "REML" else "maximum likelihood",
-    )
-    if points := getattr(fit, "n_quad", 0):
-        kind = fit.wording.title
-        quadrature = f"adaptive Gauss-Hermite quadrature of {points} points (Liu & Pierce, 1994)"
-        how += f", with {'the Laplace approximation' if points == 1 else quadrature}"
-    offset = "".join(f", the offset {text}" for text in formula.offsets)
-    crossed = ["The groupings are crossed."] * any(v.scattered is not None for v in fit.design.levels)
-    return [
-        f"We fitted a multilevel {kind} regression (Raudenbush & Bryk, 2002) of {_regression(fit)}{offset}, "
-        f"with {'; '.join(parts)}.",
-        *crossed,
-        f"It was estimated by {how}.",
+    formula, names = fit.design.formula, Names(fit.design)
+    offsets = "".join(f", the offset {text}" for text in formula.offsets)
+    random = "; ".join(_random_term(term, names) for term in formula.random)
+    sentences = [
+        f"We fitted a multilevel {fit.wording.title} regression (Raudenbush & Bryk, 2002) of "
+        f"{_regression(fit)}{offsets}, with {random}."
     ]
+    if any(level.scattered is not None for level in fit.design.levels):
+        sentences.append("The groupings are crossed.")
+    return [*sentences, f"It was estimated by {_estimation(single(fit).estimate)}."]
+
+
+def _random_term(term: RandomTerm, names: Names) -> str:
+    effects = term_factors(term.effects)
+    slopes = [" × ".join(map(names.variable, factors)) for factors in effects if factors]
+    kinds = ["intercepts"] if len(slopes) < len(effects) else []
+    if slopes:
+        kinds.append(f"slopes of {joined(slopes)}")
+    random = "random" if term.correlated or len(effects) == 1 else "uncorrelated random"
+    return f"{random} {' and '.join(kinds)} for {names.level(':'.join(term.groups))}"
+
+
+def _estimation(estimate: Estimate) -> str:
+    how = "restricted maximum likelihood" if estimate.kind == "REML" else "maximum likelihood"
+    points = estimate.model.points(estimate)
+    if points == 0:
+        return how
+    if points == 1:
+        return f"{how}, with the Laplace approximation"
+    return f"{how}, with adaptive Gauss-Hermite quadrature of {points} points (Liu & Pierce, 1994)"
 
 
 def _contextual(fit: ContextualFit) -> list[str]:
@@ -159,9 +175,11 @@ def _contextual(fit: ContextualFit) -> list[str]:
 
 
 def _two_steps(first: FirstStep, fit: EdvFit) -> list[str]:
-    kind = _STEP_ONE.get(str(first.model), str(first.model))
+    family = STEP_ONE_FAMILIES.get(str(first.model))
+    kind = (GAUSSIAN if family is None else family.wording).title
+    article = "an" if kind[0] in "aeiou" else "a"
     return [
-        f"In the first of two steps (Giesecke & Kohler, 2024), we fitted a{'n' * (kind[0] == 'o')} {kind} "
+        f"In the first of two steps (Giesecke & Kohler, 2024), we fitted {article} {kind} "
         f"regression of {_regression(first)} in each group.",
         f"In the second, we regressed the groups' estimates of {Names(first.design).term(fit.outcome)} on "
         f"{_terms(fit)} by {_WEIGHTINGS[fit.method]}.",
@@ -180,16 +198,17 @@ def _errors(fit: Fit) -> str:
 
 def _check(trust: Check, fit: Fit) -> Iterator[str]:
     """Report the tests against the data, and a simulation only if it is of this method and large enough."""
-    said = [m.found + f" for {m.terms[0]!r}" * m.only_errors for m in trust.misfits]
-    if found := spelled(dict.fromkeys(said), fit):
-        more = ", and more" * (len(found) > 3)
+    said = [f"{m.found} for {m.terms[0]!r}" if m.only_errors else m.found for m in trust.misfits]
+    found = spelled(dict.fromkeys(said), Names.of(fit))
+    if found:
+        more = ", and more" if len(found) > 3 else ""
         yield f"Tests of the model against the data found that {'; that '.join(found[:3])}{more}."
     rows = trust.table.xs(trust.method, level="method").dropna(subset="coverage")
     if len(rows) and rows["n_used"].min() >= FEWEST and trust.fit.cov_type == single(fit).cov_type:
         span = " to ".join(dict.fromkeys(f"{rate:.1%}" for rate in rows["coverage"].agg(["min", "max"])))
+        model = "a fitted model that lacks this" if found else "a fitted model"
         yield (
-            f"In {trust.simulation.reps:,} samples simulated on this design from a fitted model"
-            f"{' that lacks this' * bool(found)} (Morris et al., 2019), the coefficients' 95% intervals "
-            f"covered {span} of the time, with Monte Carlo standard errors near "
-            f"{(0.95 * 0.05 / rows['n_used'].min()) ** 0.5:.1%}."
+            f"In {trust.simulation.reps:,} samples simulated on this design from {model} (Morris et al., "
+            f"2019), the coefficients' 95% intervals covered {span} of the time, with Monte Carlo standard "
+            f"errors near {(0.95 * 0.05 / rows['n_used'].min()) ** 0.5:.1%}."
         )

@@ -1,6 +1,7 @@
 """What a report's results say, in plain words. Each function returns sentences of plain text."""
 
 from functools import reduce
+from itertools import pairwise
 from operator import add
 
 import numpy as np
@@ -8,14 +9,14 @@ import pandas as pd
 
 from nestwise.design.macro import labels
 from nestwise.errors import DataError, listing
+from nestwise.estimators.parameters import Variable
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.first_step import FirstStep
-from nestwise.models.mixed_fit import MixedFit
 from nestwise.models.results import Fit
 from nestwise.reports.inputs import single
-from nestwise.reports.rivals import BY_DESIGN, UNWEIGHTED, Rivals, family_of
-from nestwise.reports.wording import caveat, coefficients, estimate, figure, spelled
+from nestwise.reports.rivals import BY_DESIGN, UNWEIGHTED, Rivals
+from nestwise.reports.wording import caveat, coefficient_columns, coefficients, estimate, figure, spelled
 from nestwise.tables.names import Names
 
 
@@ -23,48 +24,66 @@ def contextual_reading(rivals: Rivals[ContextualFit]) -> list[str]:
     """Read each level's slope, the contextual effects, and what the choice of model does to them."""
     fit = rivals.fit
     tables = {name: pd.concat([f.tidy(), f.contextual_effects()]) for name, f in rivals.fits.items()}
-    table, outcome = tables[fit.covariate], repr(fit.design.formula.outcome.strip("`"))
-    inner, *outer = (level.name for level in reversed(fit.design.levels))
-    between = [f"rows of the same {inner!r}", *(f"groups of {name!r}" for name in (inner, *outer))]
-    between[1] += "".join(f" in the same {name!r}" for name in outer)
-    parts = {f"{name}[L{level}]" for name in fit.split for level in (1, 2, 3)}
-    further = [term for term in fit.params.index[1:] if term not in parts]
+    split: dict[Variable, list[Variable]] = {}
+    further = {}
+    for term, product in coefficient_columns(fit).items():
+        if len(product) == 1 and product[0].part:
+            split.setdefault(product[0]._replace(part=0), []).append(product[0])
+        elif product:
+            further[term] = product
     sentences = []
-    for name in fit.split:
-        for level, units in enumerate(between, 1):
-            if (term := f"{name}[L{level}]") not in table.index:
-                continue
-            if np.isnan(table.loc[term, "estimate"]):
-                sentences.append(f"Between {units}, {name!r} has no variance of its own, and so no slope.")
-                continue
-            value, bounds = estimate(table.loc[term])
-            other = _dissent(tables, term)
-            sentences.append(
-                f"Between {units}, one unit more of {name!r} goes with a difference of {value} in {outcome} "
-                f"{bounds}.{caveat(name, further)}"
-                + (f" This depends on the model: {other}." if other else "")
-            )
-        for level, group in enumerate([inner, *outer], 2):
-            label = f"{name}[L{level}] - {name}[L{level - 1}]"
-            if label not in table.index or np.isnan((row := table.loc[label])["estimate"]):
-                continue
-            effect = f"contextual effect of {name!r} at the level of {group!r}"
-            gap = f"its slope there differs from the one below by {' '.join(estimate(row))}"
-            if other := _dissent(tables, label):
-                sentences.append(
-                    f"Whether there is a {effect} depends on the model. In the {fit.covariate} one "
-                    f"{gap}; {other}."
-                )
-            else:
-                verdict = "There is a" if row["p_value"] < 0.05 else "These data show no clear"
-                sentences.append(f"{verdict} {effect}: {gap}.")
-    sentences += coefficients(fit, fit.design, further, outcome)
-    for name, *others in [list(tables)] * (len(tables) > 1):
-        if disputed := [term for term in further if _dissent(tables, term)]:
-            sentences.append(
-                f"The {name} and {others[0]} models disagree on what is clear of {listing(disputed, 4)}."
-            )
-    return spelled(sentences + _manifest_gap(rivals) + _weighting(rivals), fit)
+    for variable, parts in split.items():
+        qualified = caveat(variable, further.values(), fit.design)
+        sentences += [_slope_of_part(fit, tables, part, qualified) for part in parts]
+        for lower, higher in pairwise(parts):
+            sentences += _contextual_effect(fit, tables, lower, higher)
+    sentences += coefficients(fit, fit.design, list(further), _outcome(fit))
+    if disputed := [term for term in further if _dissent(tables, term)]:
+        own, other = tables
+        sentences.append(f"The {own} and {other} models disagree on what is clear of {listing(disputed, 4)}.")
+    return spelled(sentences + _manifest_gap(rivals) + _weighting(rivals), Names.of(fit))
+
+
+def _outcome(fit: Fit) -> str:
+    return repr(fit.design.formula.outcome.strip("`"))
+
+
+def _slope_of_part(fit: Fit, tables: dict[str, pd.DataFrame], part: Variable, qualified: str) -> str:
+    """Read one level's slope. `tables` hold the estimates of each model, those of the `fit` first."""
+    name, row = part._replace(part=0).label, next(iter(tables.values())).loc[part.label]
+    levels = [level.name for level in reversed(fit.design.levels)]
+    units = "rows" if part.part == 1 else f"groups of {levels[part.part - 2]!r}"
+    if part.part <= len(levels):
+        units += f" {'of' if part.part == 1 else 'in'} the same {levels[part.part - 1]!r}"
+    if np.isnan(row["estimate"]):
+        return f"Between {units}, {name!r} has no variance of its own, and so no slope."
+    value, bounds = estimate(row)
+    said = (
+        f"Between {units}, one unit more of {name!r} goes with a difference of {value} in {_outcome(fit)} "
+        f"{bounds}.{qualified}"
+    )
+    if other := _dissent(tables, part.label):
+        said += f" This depends on the model: {other}."
+    return said
+
+
+def _contextual_effect(
+    fit: ContextualFit, tables: dict[str, pd.DataFrame], lower: Variable, higher: Variable
+) -> list[str]:
+    """Read the difference between the slopes of two parts, if it was estimated."""
+    label = f"{higher.label} - {lower.label}"
+    row = tables[fit.covariate].loc[label]
+    if np.isnan(row["estimate"]):
+        return []
+    level = fit.design.levels[1 - higher.part].name
+    effect = f"contextual effect of {higher._replace(part=0).label!r} at the level of {level!r}"
+    gap = f"its slope there differs from the one below by {' '.join(estimate(row))}"
+    if other := _dissent(tables, label):
+        return [
+            f"Whether there is a {effect} depends on the model. In the {fit.covariate} one {gap}; {other}."
+        ]
+    verdict = "There is a" if row["p_value"] < 0.05 else "These data show no clear"
+    return [f"{verdict} {effect}: {gap}."]
 
 
 def _finding(row: pd.Series) -> float:
@@ -76,9 +95,8 @@ def _dissent(tables: dict[str, pd.DataFrame], term: str) -> str:
     """Give the second model's estimate, if it leads to another finding than the first's."""
     (_, own), *others = tables.items()
     for name, table in others:
-        if np.isfinite(table["estimate"].get(term, np.nan)) and _finding(table.loc[term]) != _finding(
-            own.loc[term]
-        ):
+        estimated = np.isfinite(table["estimate"].get(term, np.nan))
+        if estimated and _finding(table.loc[term]) != _finding(own.loc[term]):
             return f"the {name} one gives {' '.join(estimate(table.loc[term]))}"
     return ""
 
@@ -122,20 +140,18 @@ def _weighting(rivals: Rivals) -> list[str]:
 def multilevel_reading(rivals: Rivals[Fit], design: pd.DataFrame) -> list[str]:
     """Read the clustering, the coefficients and their spread, and what pooling would have changed."""
     fit = rivals.fit
-    assert isinstance(fit, MixedFit)
-    outcome, (family, link) = repr(fit.design.formula.outcome.strip("`")), family_of(fit)
-    scale = "" if link is None else " on the log scale" if link == "log" else " on the latent scale"
-    terms = [term for term in fit.params.index if term != "Intercept" and term in fit.design.fixed.names]
-    sentences = [
-        f"Of the {'unweighted ' * (fit.design.weights is not None)}variance of {outcome}{scale}, {share:.0%} "
-        f"lies between the groups of {level!r}."
-        + (f" Of what the predictors leave unexplained, {fit.icc[level]:.0%} does." if terms else "")
-        for level, share in design["ICC"].dropna().items()
-    ]
-    if family == "binomial":
-        event = repr(fit.event)  # type: ignore[attr-defined]
-        outcome = event if fit.design.formula.counts else f"{outcome} = {event}"
-    sentences += coefficients(fit, fit.design, terms, "a higher " * (family == "ordinal") + outcome)
+    terms = [term for term, product in coefficient_columns(fit).items() if product]
+    variance = "variance" if fit.design.weights is None else "unweighted variance"
+    variance += f" of {_outcome(fit)}"
+    if fit.wording.scale:
+        variance += f" on the {fit.wording.scale}"
+    sentences = []
+    for level, share in design["ICC"].dropna().items():
+        said = f"Of the {variance}, {share:.0%} lies between the groups of {level!r}."
+        if terms:
+            said += f" Of what the predictors leave unexplained, {fit.icc[level]:.0%} does."
+        sentences.append(said)
+    sentences += coefficients(fit, fit.design, terms, fit.wording.subject(_outcome(fit)))
     for level, cov in fit.cov_re.items():
         for term in (term for term in terms if term in cov and cov.loc[term, term] > 0):
             low, high = fit.params[term] + np.array([-1.96, 1.96]) * np.sqrt(cov.loc[term, term])
@@ -145,12 +161,12 @@ def multilevel_reading(rivals: Rivals[Fit], design: pd.DataFrame) -> list[str]:
             )
     if "pooled" in rivals.fits:
         sentences += _pooling(rivals, terms or list(fit.params.index))
-    if (size := fit.nobs / fit.n_groups.iloc[-1]) < 5:
+    if (size := fit.nobs / len(fit.design.levels[-1])) < 5:
         sentences.append(
             f"The groups are sparse, with {size:.1f} rows on average. Clarke (2008) advises at least five: "
             "below that, the variances between groups are the first estimates to suffer."
         )
-    return spelled(sentences + _weighting(rivals), fit)
+    return spelled(sentences + _weighting(rivals), Names.of(fit))
 
 
 def _pooling(rivals: Rivals[Fit], terms: list[str]) -> list[str]:
@@ -180,8 +196,12 @@ def _pooling(rivals: Rivals[Fit], terms: list[str]) -> list[str]:
 def twostep_reading(first: FirstStep, rivals: Rivals[EdvFit]) -> list[str]:
     """Read the spread of the groups' estimates, step two, and what it rests on."""
     fit, name = rivals.fit, repr(Names(first.design).term(rivals.fit.outcome))
-    outcome = "the intercept" if fit.outcome == "Intercept" else f"the coefficient of {name}"
-    outcome = outcome if fit.outcome in first.params else name
+    if fit.outcome not in first.params:  # a statistic of step one, such as its R squared
+        outcome = name
+    elif fit.outcome == "Intercept":
+        outcome = "the intercept"
+    else:
+        outcome = f"the coefficient of {name}"
     low, middle, high = (figure(value, fit.estimates.std()) for value in fit.estimates.quantile([0, 0.5, 1]))
     sentences = [
         f"Across {fit.nobs:,} groups, {outcome} runs from {low} to {high}, with a median of {middle}."
@@ -201,21 +221,21 @@ def twostep_reading(first: FirstStep, rivals: Rivals[EdvFit]) -> list[str]:
     sentences += read(fit)
     if "fgls1" in rivals.fits:
         share = rivals.fits["fgls1"].sampling_variance_proportion
-        sentences.append(
-            f"The sampling error of step one accounts for {share:.0%} of the scatter that step two leaves"
-            + (": these data can show no further difference between the groups." if share == 1 else ".")
-        )
+        said = f"The sampling error of step one accounts for {share:.0%} of the scatter that step two leaves"
+        if share == 1:
+            said += ": these data can show no further difference between the groups"
+        sentences.append(f"{said}.")
     tested = terms or ["Intercept"]
     significant = pd.DataFrame({name: other.pvalues[tested] < 0.05 for name, other in rivals.fits.items()})
     if disputed := list(significant.index[significant.nunique(axis=1) > 1]):
         sentences.append(f"Whether {listing(disputed, 4)} is significant at 5% depends on the weighting.")
     elif len(rivals.fits) > 1:
         sentences.append("The weightings by precision agree on what is significant at 5%.")
-    return spelled(sentences + _influence(fit, tested) + _weighting(rivals), fit)
+    return spelled(sentences + _influence(fit, tested) + _weighting(rivals), Names.of(fit))
 
 
 def _influence(fit: EdvFit, terms: list[str]) -> list[str]:
-    each = [one for one in fit.imputations or (fit,) if isinstance(one, EdvFit)]
+    each = fit.single_fits
     try:
         without = reduce(add, (one.leave_one_out()[terms] for one in each)) / len(each)
     except DataError:  # too few units, or too many for one to matter

@@ -11,6 +11,7 @@ import pandas as pd
 from nestwise.design.columns import find_column
 from nestwise.design.formula import Formula, parse
 from nestwise.design.matrices import model_matrix, variables
+from nestwise.design.syntax import quoted
 from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.contextual.estimator import COVARIATES
 from nestwise.estimators.edv import METHODS
@@ -28,7 +29,7 @@ from nestwise.models.results import Fit
 from nestwise.models.twostep import twostep
 from nestwise.planning.check.result import with_error
 from nestwise.reports.effort import sandwich_stands_in
-from nestwise.reports.inputs import CLUSTER, WEIGHT, AnyFit, Inputs, as_one, quoted
+from nestwise.reports.inputs import CLUSTER, WEIGHT, AnyFit, Inputs, as_one, single
 from nestwise.tables.names import Names
 
 UNWEIGHTED, BY_DESIGN = "unweighted", "group-weighted"
@@ -103,11 +104,11 @@ def contextual_rivals(
             "No numeric predictor varies inside the groups, so there is nothing to split into levels. "
             "Name a term with -p split, or run my-multilevel."
         )
-    fits, notes = (
-        ({"latent": fit("latent")}, ())
-        if missing == "fiml" or sizes
-        else attempt({"latent": partial(fit, "latent")})
-    )
+    notes: tuple[str, ...] = ()
+    if missing == "fiml" or sizes:
+        fits = {"latent": fit("latent")}
+    else:
+        fits, notes = attempt({"latent": partial(fit, "latent")})
     if sizes:
         notes += ("The latent model is given the groups' full sizes. The check calls it 'partly sampled'.",)
     if "latent" in fits and fits["latent"].nobs != manifest.nobs:
@@ -126,11 +127,6 @@ def mixed_model(
     if family == "gaussian":
         return partial(lmm, formula, **options)
     return partial(glmm, formula, family=family, link=link, **options)
-
-
-def family_of(fit: Fit) -> tuple[str, str | None]:
-    """Return a fit's family and link, as `mixed_model` takes them."""
-    return getattr(fit, "family", "gaussian"), getattr(fit, "link", None)
 
 
 def fixed_part(formula: Formula, terms: str | None = None) -> str:
@@ -155,18 +151,21 @@ def multilevel_rivals(
     if inputs.built and not cov_type and COV_TYPES[fit.cov_type].trusts_model and _slopes_may_vary(fit):
         kind = "robust" if sandwich_stands_in(fit) else "jackknife"
         found, failed = attempt({kind: partial(inputs.fit, model(kind, **weighting))})
-        fit = found.get(kind, fit)
-        notes = [f"{note} So the errors hold only if slopes are equal in all groups." for note in failed] or [
-            "The formula does not say whether slopes vary between groups, so the standard errors are the "
-            f"{kind.replace('robust', 'sandwich')}'s, which allow for that."
-        ]
+        if failed:
+            notes.append(f"{failed[0]} So the errors hold only if slopes are equal in all groups.")
+        else:
+            fit = found[kind]
+            notes.append(
+                "The formula does not say whether slopes vary between groups, so the standard errors are the "
+                f"{'sandwich' if kind == 'robust' else 'jackknife'}'s, which allow for that."
+            )
 
     def flat(**options: Any) -> Fit:
         options |= {"weights": WEIGHT if weighting else None, "link": link or None}
         return inputs.fit(lambda rows: pooled(fixed_part(parsed), rows, family, **options), fit)
 
     others: dict[str, Callable[[], Fit]] = {"pooled": flat, "cluster-robust": partial(flat, cluster=CLUSTER)}
-    if not (fit.imputations or (fit,))[0].estimate.model.n_clusters:
+    if not single(fit).estimate.model.n_clusters:
         del others["cluster-robust"]
         notes += ["There is no cluster-robust fit: the groups are crossed, so no clusters are independent."]
     fits, failures = attempt(others)
@@ -185,11 +184,8 @@ def first_steps(inputs: Inputs, model: str, weighted: bool = True) -> list[First
     return [twostep(inputs.formula, step.data.take(step.design.rows), inputs.groups, model) for step in steps]
 
 
-def edv_rivals(
-    first: FirstStep | Sequence[FirstStep], inputs: Inputs, method: str, cov_type: str
-) -> Rivals[EdvFit]:
+def edv_rivals(steps: Sequence[FirstStep], inputs: Inputs, method: str, cov_type: str) -> Rivals[EdvFit]:
     """Fit step two with each weighting. Without a formula for it, average the first slope."""
-    steps = [first] if isinstance(first, FirstStep) else first
     slopes = [term for term in steps[0].params.columns if term != "Intercept"]
     formula = inputs.macro_formula or f"{quoted((slopes or ['Intercept'])[0])} ~ 1"
 

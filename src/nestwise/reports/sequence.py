@@ -9,19 +9,20 @@ import pandas as pd
 
 from nestwise.analysis.comparison import compare
 from nestwise.design.formula import expression
+from nestwise.design.products import term_factors
 from nestwise.errors import DataError, FitError, listing
 from nestwise.models.misfit import varying_terms, with_slopes
 from nestwise.models.mixed_fit import MixedFit
+from nestwise.models.summary import p_value
 from nestwise.reports.design import intercepts
-from nestwise.reports.inputs import Inputs
-from nestwise.reports.rivals import attempt, family_of, fixed_part, mixed_model
-from nestwise.reports.wording import p_value
+from nestwise.reports.inputs import Inputs, single
+from nestwise.reports.rivals import attempt, fixed_part, mixed_model
 from nestwise.tables.formats import Table
 from nestwise.tables.models import fixed, table
 from nestwise.tables.names import Names
 
 EMPTY, PREDICTORS, SLOPES = "Empty", "Predictors", "Slopes"
-_MOST_SLOPES = {True: 3, False: 1}  # that the report adds itself, to a linear model and to any other
+_MOST_SLOPES = 3  # that the report adds itself; only one if the likelihood needs quadrature
 _ADDED = {PREDICTORS: "The predictors", SLOPES: "The random slopes"}
 
 
@@ -45,7 +46,7 @@ class Steps:
             what = _ADDED[str(name)]
             if name == SLOPES:
                 varied = [t for cov in self.fits[SLOPES].cov_re.values() for t in cov if t != "Intercept"]
-                spell = Names(self.fits[SLOPES].design).term
+                spell = Names.of(self.fits[SLOPES]).term
                 what = f"Random slopes of {listing(list(dict.fromkeys(map(spell, varied))))}"
             verdict = "improve" if row["p_value"] < 0.05 else "do not clearly improve"
             test = (
@@ -58,23 +59,19 @@ class Steps:
 def model_sequence(inputs: Inputs, fit: MixedFit) -> Steps:
     """Fit the models that lead up to the report's `fit`. If it has no random slopes, try some after it."""
     formula, design = fit.design.formula, fit.design
-    sloped = any(term.degree for each in formula.random for term in expression(each.effects))
-    own = SLOPES if sloped else PREDICTORS if formula.fixed != "1" else EMPTY
-    texts = {EMPTY: fixed_part(formula, "1") + intercepts(design)}
+    own, texts = EMPTY, {EMPTY: fixed_part(formula, "1") + intercepts(design)}
     notes: tuple[str, ...] = ()
     if formula.fixed != "1":
-        texts[PREDICTORS] = fixed_part(formula) + intercepts(design)
-    if sloped:
-        texts[SLOPES] = formula.text
+        own, texts[PREDICTORS] = PREDICTORS, fixed_part(formula) + intercepts(design)
+    if any(term.degree for each in formula.random for term in expression(each.effects)):
+        own, texts[SLOPES] = SLOPES, formula.text
     elif all(level.scattered is None for level in design.levels):
         added, notes = _slopes_to_try(fit)
-        offsets = "".join(f" + offset({text})" for text in formula.offsets)
         if added:
-            text = with_slopes(design, design.levels[0], added)
-            texts[SLOPES] = text if offsets in text else text + offsets
+            texts[SLOPES] = with_slopes(design, design.levels[0], added)
     cov_type = "" if inputs.built else fit.options["cov_type"]
     others = {
-        name: mixed_model(text, *family_of(fit), cov_type, **inputs.survey.weighting)
+        name: mixed_model(text, fit.family, fit.link, cov_type, **inputs.survey.weighting)
         for name, text in texts.items()
         if name != own
     }
@@ -86,27 +83,31 @@ def model_sequence(inputs: Inputs, fit: MixedFit) -> Steps:
 
 def _slopes_to_try(fit: MixedFit) -> tuple[list[str], tuple[str, ...]]:
     """Return the first terms that vary inside the outermost groups, as far as they are few."""
-    level = fit.design.levels[0]
-    room = min(_MOST_SLOPES[family_of(fit)[0] == "gaussian"], int(np.median(level.sizes)) - 2)
-    added, left = list[str](), list[str]()
+    level, estimate = fit.design.levels[0], single(fit).estimate
+    most = 1 if estimate.model.points(estimate) else _MOST_SLOPES
+    room = min(most, int(np.median(level.sizes)) - 2)
+    added, left = [], []
     for term, columns in varying_terms(fit.design, level).items():
-        (added if len(columns) <= room else left).append(term)
-        room -= len(columns) * (len(columns) <= room)
+        if len(columns) <= room:
+            added.append(term)
+            room -= len(columns)
+        else:
+            left.append(term)
+    if not left:
+        return added, ()
     note = f"The sequence tries no random slope of {listing(left, 4)}. For one, write it into the formula."
-    return added, (note,) * bool(left)
+    return added, (note,)
 
 
 def _tests(fits: dict[str, MixedFit]) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """Test by likelihood ratio. With weights or imputations there is none: test the predictors by Wald."""
-    rows, notes, names = {}, [], list(fits)
-    for before, name in pairwise(names):
+    rows, notes = {}, []
+    for before, name in pairwise(fits):
         fit = fits[name]
-        if fit.imputations or fit.estimate.kind == "pseudo":
+        if fit.lacks_likelihood():
             if name == SLOPES:
                 notes.append("Weights and imputations leave no likelihood-ratio test of the random slopes.")
-            elif terms := [
-                ":".join(f.expr for f in t.factors) for t in expression(fit.design.formula.fixed) if t.degree
-            ]:
+            elif terms := [":".join(term) for term in term_factors(fit.design.formula.fixed) if term]:
                 rows[name] = {**fit.test(terms), "test": "Wald's F"}
             continue
         try:
@@ -114,7 +115,9 @@ def _tests(fits: dict[str, MixedFit]) -> tuple[pd.DataFrame, tuple[str, ...]]:
         except (DataError, FitError) as error:
             notes.append(f"The step {name!r} has no test. {error}")
             continue
-        boundary = ", allowing for the boundary," * (row["test"] == "chi-square mixture")
-        rows[name] = {**row, "test": f"likelihood ratio by {row['likelihood']}{boundary}"}
+        test = f"likelihood ratio by {row['likelihood']}"
+        if row["test"] == "chi-square mixture":
+            test += ", allowing for the boundary,"
+        rows[name] = {**row, "test": test}
     columns = ["test", "statistic", "df", "df_resid", "p_value"]
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="step"), columns), tuple(notes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
@@ -56,11 +57,10 @@ class Survey:
             )
         (name,) = variables(formula.response)
         target = str(find_column(table, name).name) if has_column(table, name) else name
-        pairs = zip(tables * (len(self.outcomes) // len(tables)), self.outcomes, strict=True)
-        return [each.assign(**{target: find_column(each, column)}) for each, column in pairs], (
-            *notes,
-            f"{name!r} stands for the plausible values {listing(self.outcomes, 10)}, each fitted in turn.",
-        )
+        pairs = zip(cycle(tables), self.outcomes)
+        versions = [each.assign(**{target: find_column(each, column)}) for each, column in pairs]
+        note = f"{name!r} stands for the plausible values {listing(self.outcomes, 10)}, each fitted in turn."
+        return versions, (*notes, note)
 
 
 def _imputed(table: pd.DataFrame, name: str) -> tuple[list[pd.DataFrame], tuple[str, ...]]:

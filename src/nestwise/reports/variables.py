@@ -16,6 +16,7 @@ from nestwise.models.first_step import FirstStep
 from nestwise.models.lmm import lmm
 from nestwise.reports.design import Analysed
 from nestwise.tables.models import decimals, fixed
+from nestwise.tables.names import bare
 
 MOST_CATEGORIES = 12  # that get a row each
 _NUMBERS = ["Mean", "Weighted mean", "SD", "Lowest", "Highest"]
@@ -41,11 +42,8 @@ def describe(
         weights, unit, shares = design.weights, "rows", _shares(values, design, depth)
         if depth < len(design.levels):
             level = design.levels[depth]
-            values, unit, weights = (
-                values.take(np.unique(level.codes, return_index=True)[1]),
-                level.name,
-                None,
-            )
+            first_rows = np.unique(level.codes, return_index=True)[1]
+            values, unit, weights = values.take(first_rows), level.name, None
         facts = {"Unit": unit, "Missing": is_missing(column).sum()}
         rows += _rows(name, values, weights, facts | shares, _categorical(name, values, design))
     if first is not None and second is not None:
@@ -67,15 +65,16 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
         shown = {"Variable": ": ".join(filter(None, row.iloc[:2])), "Unit": row["Unit"]}
         for name, value in row.iloc[3:].items():
             whole = name in ("N", "Missing") or (name in ("Lowest", "Highest") and value % 1 == 0)
-            digits = 0 if whole else places if name in _NUMBERS else 2
-            shown[str(name)] = "" if np.isnan(value) else fixed(value, digits)
+            digits = places if name in _NUMBERS else 2
+            shown[str(name)] = "" if np.isnan(value) else fixed(value, 0 if whole else digits)
         return shown
 
     return pd.DataFrame([text(row) for _, row in table.iterrows()])
 
 
 def _categorical(name: str, values: pd.Series, design: ModelFrame) -> bool:
-    return values.dtype.kind not in "fiu" or any(term.startswith(f"C({name}") for term in design.fixed.names)
+    coded = {bare(v.name) for product in design.fixed.products for v in product if v.column is not None}
+    return values.dtype.kind not in "fiu" or name in coded
 
 
 def _rows(
@@ -85,17 +84,16 @@ def _rows(
     values, first = values[seen], {"Variable": name, "Category": "", "N": seen.sum()} | facts
 
     def means(x: np.ndarray) -> dict[str, float]:
-        return {"Mean": x.mean()} | (
-            {} if weights is None else {"Weighted mean": np.average(x, weights=weights[seen])}
-        )
+        if weights is None:
+            return {"Mean": x.mean()}
+        return {"Mean": x.mean(), "Weighted mean": np.average(x, weights=weights[seen])}
 
     if not categorical:
         x = values.to_numpy(float)
-        scale = 10.0 ** decimals([spread := x.std(ddof=1)], 1)
-        low, high = (
-            np.floor(np.round(x.min() * scale, 6)) / scale,
-            np.ceil(np.round(x.max() * scale, 6)) / scale,
-        )
+        spread = x.std(ddof=1)
+        scale = 10.0 ** decimals([spread], 1)
+        low = np.floor(np.round(x.min() * scale, 6)) / scale
+        high = np.ceil(np.round(x.max() * scale, 6)) / scale
         yield first | means(x) | {"SD": spread, "Lowest": low, "Highest": high}
         return
     codes, found = pd.factorize(values, sort=True)

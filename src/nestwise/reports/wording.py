@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from nestwise.design.build import ModelFrame
-from nestwise.models.first_step import FirstStep
+from nestwise.design.formula import factors_of
+from nestwise.design.syntax import factor_columns
+from nestwise.estimators.parameters import Product, Variable, product_label
 from nestwise.models.results import Fit
-from nestwise.tables.names import Names
+from nestwise.tables.names import Names, bare
 
 MOST_TERMS = 8  # that get a sentence each
 
@@ -32,64 +34,69 @@ def estimate(row: pd.Series, null: float = 0) -> tuple[str, str]:
     return value, f"(95% interval {lower} to {upper}{unclear})"
 
 
-def p_value(p: float) -> str:
-    """Write a p value as a journal does."""
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-
-
-def spelled(sentences: Iterable[str], fit: Fit | FirstStep) -> list[str]:
-    """Put the names of a manuscript's table in place of those of the `fit` that the sentences quote."""
-    names, own = (
-        (Names(fit.design), fit.params.columns)
-        if isinstance(fit, FirstStep)
-        else (Names.of(fit), fit.estimate.names)
-    )
-    words = {repr(name): repr(names.term(name)) for name in own}
+def spelled(sentences: Iterable[str], names: Names) -> list[str]:
+    """Put the `names` of a manuscript's table in place of the labels that the sentences quote."""
+    words = {repr(label): repr(names.term(label)) for label in names.known}
     quoted = re.compile("|".join(map(re.escape, words)))
     return [quoted.sub(lambda found: words[found[0]], sentence) for sentence in sentences]
 
 
 def coefficients(fit: Fit, design: ModelFrame, terms: Sequence[str], outcome: str) -> list[str]:
     """Say what each of `terms` goes with: a difference, or with a logit or log link a ratio."""
-    table, sentences, link = fit.tidy(), [], getattr(fit, "link", "")
-    ratio = {"logit": "odds", "log": "rate"}.get(link)
+    table, products, ratio = fit.tidy(), coefficient_columns(fit), fit.wording.ratio
+    sentences = []
     for term in terms[:MOST_TERMS]:
         row = table.loc[term, ["estimate", "lower", "upper"]]
         value, bounds = estimate(np.exp(row.clip(upper=700)), null=1) if ratio else estimate(row)
-        subject, name = _subject(term, design)
+        subject = _subject(products[term], design)
         if not subject:
             kind = f"{ratio} ratio" if ratio else "coefficient"
             sentences.append(f"The {kind} of {term!r} is {value} {bounds}.")
             continue
-        scale = f"the {link} of " if link else ""
-        change = f"{value} times the {ratio} of " if ratio else f"a difference of {value} in {scale}"
-        others = [other for other in fit.params.index if _subject(other, design)[1] != name]
-        sentences.append(f"{subject} goes with {change}{outcome} {bounds}.{caveat(name, others)}")
+        if ratio:
+            change = f"{value} times the {ratio} of {outcome}"
+        elif fit.wording.link:
+            change = f"a difference of {value} in the {fit.wording.link} of {outcome}"
+        else:
+            change = f"a difference of {value} in {outcome}"
+        qualified = caveat(products[term][0], products.values(), design)
+        sentences.append(f"{subject} goes with {change} {bounds}.{qualified}")
     if len(terms) > MOST_TERMS:
         sentences.append(f"The tables have the other {len(terms) - MOST_TERMS} coefficients.")
     return sentences
 
 
-def caveat(name: str, others: Sequence[str]) -> str:
-    """Qualify the main effect of the column `name`, if one of the `others` terms is computed from it too."""
+def coefficient_columns(fit: Fit) -> dict[str, Product]:
+    """Return the column of each coefficient, by its label."""
+    return {own.label: own.variables[0] for own in fit.estimate.parameters if own.role == "coefficient"}
+
+
+def caveat(variable: Variable, others: Iterable[Product], design: ModelFrame) -> str:
+    """Qualify the main effect of a `variable`, if one of the `others` is computed from the same data."""
+    read = {factor.expr: set(factor_columns(factor)) for factor in factors_of(design.formula.fixed)}
+    own = read.get(variable.name, set())
     for other in others:
-        if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", other):
-            if ":" in other:
-                return f" As it also enters {other!r}, this holds where the rest is 0 or at its base."
-            return f" As it also enters {other!r}, this is only a part of its effect."
+        is_main_effect = [each.name for each in other] == [variable.name]
+        if is_main_effect or not any(own & read.get(each.name, set()) for each in other):
+            continue
+        label = product_label(other)
+        if len(other) > 1:
+            return f" As it also enters {label!r}, this holds where the rest is 0 or at its base."
+        return f" As it also enters {label!r}, this is only a part of its effect."
     return ""
 
 
-def _subject(term: str, design: ModelFrame) -> tuple[str, str]:
-    """Return what a term compares, and its column; or nothing, unless it is a plain number or category."""
-    if term in design.frame:
-        truth = design.frame[term].dtype.kind == "b"
-        return f"{term!r} being true" if truth else f"One unit more of {term!r}", term
-    match = re.fullmatch(r"(?:C\(`?([^:]+?)`?\)|([^:]+?))\[T\.([^]]*)\]", term)
-    if not match or (name := match[1] or match[2]) not in design.frame:
-        return "", ""
-    coded = {other.removesuffix("]") for other in design.fixed.names}
-    prefix = term[: term.index("[T.") + 3]
-    bases = [value for value in design.frame[name].unique() if f"{prefix}{value}" not in coded]
-    base = repr(str(bases[0])) if len(bases) == 1 else "the base category"
-    return f"For {name!r}, {match[3]!r} instead of {base}", name
+def _subject(product: Product, design: ModelFrame) -> str:
+    """Say what a coefficient compares; or nothing, unless it is that of a plain number or category."""
+    if len(product) != 1:
+        return ""
+    (variable,) = product
+    if variable.column is None and variable.name in design.frame:
+        if design.frame[variable.name].dtype.kind == "b":
+            return f"{variable.name!r} being true"
+        return f"One unit more of {variable.name!r}"
+    if not variable.contrast or bare(variable.name) not in design.frame:
+        return ""
+    base = Names(design).base(variable.name)
+    against = "the base category" if base is None else repr(base)
+    return f"For {bare(variable.name)!r}, {variable.column!r} instead of {against}"

@@ -93,9 +93,11 @@ class Table:
     def to_markdown(self) -> str:
         """Return a pipe table."""
         text = self.cells.map(as_markdown).rename(columns=as_markdown)
-        parts = [f"**{as_markdown(self.title)}**"] * bool(self.title)
+        parts = [f"**{as_markdown(self.title)}**"] if self.title else []
         parts.append(text.to_markdown(index=False, disable_numparse=True))
-        return "\n\n".join(parts + [f"*Note.* {as_markdown(self.note)}"] * bool(self.note)) + "\n"
+        if self.note:
+            parts.append(f"*Note.* {as_markdown(self.note)}")
+        return "\n\n".join(parts) + "\n"
 
     def to_html(self) -> str:
         """Return a fragment of HTML that carries its own style."""
@@ -111,11 +113,11 @@ class Table:
 
         head = row([escape(name) for name in text.columns], "th", f"border-top:{rule};")
         body = "".join(
-            row(cells, "td", f"border-top:{rule};" * (i in (0, *self.rules)))
+            row(cells, "td", f"border-top:{rule};" if i in (0, *self.rules) else "")
             for i, cells in enumerate(text.to_numpy())
         )
-        title = f'<p class="nw-table-caption"><b>{escape(self.title)}</b></p>' * bool(self.title)
-        note = f'<p style="font-size:0.85em"><em>Note.</em> {escape(self.note)}</p>' * bool(self.note)
+        title = f'<p class="nw-table-caption"><b>{escape(self.title)}</b></p>' if self.title else ""
+        note = f'<p style="font-size:0.85em"><em>Note.</em> {escape(self.note)}</p>' if self.note else ""
         return (
             f'<div class="tex2jax_ignore mathjax_ignore">{title}'
             f'<div class="nw-table" style="overflow-x:auto">'

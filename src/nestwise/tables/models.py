@@ -136,10 +136,9 @@ def _coefficients(key: str, fit: Fit, exponentiate: bool) -> pd.DataFrame:
     tidy = fit.tidy()
     if not exponentiate:
         return tidy
-    if fit.link not in ("logit", "log"):
+    if not fit.wording.ratio:
         raise UsageError(f"exponentiate needs a logit or log link, which {key!r} lacks.")
-    ratios = fit.odds_ratios() if fit.link == "logit" else fit.rate_ratios()
-    return ratios.join(tidy["p_value"])
+    return fit.ratios().join(tidy["p_value"])
 
 
 def _coefficient_lines(

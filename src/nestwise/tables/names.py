@@ -52,6 +52,11 @@ class Names:
         """Return the names of all of a fit's parameters."""
         return cls(fit.design, labels, fit.estimate.parameters)
 
+    @property
+    def known(self) -> list[str]:
+        """The labels that `term` can spell."""
+        return list(self._parameters)
+
     def term(self, label: str) -> str:
         """Spell the parameter with this `label`. One that the model lacks stays as it is."""
         if label in self._parameters:

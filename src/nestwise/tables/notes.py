@@ -25,7 +25,7 @@ def notes(
     if len({fit.estimated_term() is None for fit in fits.values()}) > 1:
         yield "Step two's terms stand beside their interactions with the coefficient that it explains."
     if exponentiate:
-        kinds = {key: "rate ratios" if fit.link == "log" else "odds ratios" for key, fit in fits.items()}
+        kinds = {key: f"{fit.wording.ratio} ratios" for key, fit in fits.items()}
         yield f"The coefficients are {by_fit(kinds)}; any variances stay on the scale of their logarithms."
     yield f"{'Standard errors' if show == 'se' else '95% intervals'} are in brackets."
     yield f"Errors: {by_fit({key: fit.summary().facts['Standard errors'] for key, fit in fits.items()})}."
@@ -39,8 +39,8 @@ def notes(
         yield f"A variance or correlation is {by_fit(dict.fromkeys(singular, 'on its boundary'))}."
     if any(fit.strata and not fit.icc.equals(fit.icc_cumulative) for fit in fits.values()):
         yield (
-            "An ICC is one level's share of the variance, and a cumulative ICC the correlation of two members "
-            "of one of its groups."
+            "An ICC is one level's share of the variance, and a cumulative ICC the correlation of two "
+            "members of one of its groups."
         )
     yield obstacle(list(fits.values()))
 

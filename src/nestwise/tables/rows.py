@@ -37,7 +37,7 @@ def coefficient_rows(
     tables: Mapping[str, pd.DataFrame],
     terms: str | Sequence[str] | None,
 ) -> tuple[list[Row], int]:
-    """Line up the coefficients in `tables`, or the chosen `terms`. Also count the rows that those leave out."""
+    """Line up the coefficients in `tables`, or the chosen `terms`. Also count the rows left out."""
     entries = []
     for key, fit in fits.items():
         estimated = _estimated_column(fit, fits)
@@ -112,7 +112,7 @@ def _matching(term: str, entries: list[_Entry]) -> list[_Entry]:
 
 
 def _line_up(entries: list[_Entry], names: Mapping[str, Names]) -> list[Row]:
-    """Give parameters that read alike one row, such as those of ``f`` and ``C(f)``, or ``x:z`` and ``z:x``."""
+    """Give parameters that read alike one row, such as ``f`` and ``C(f)``, or ``x:z`` and ``z:x``."""
     rows: list[Row] = []
     alike: dict[Hashable, list[Row]] = {}
     for key, parameter, numbers in {(entry.key, entry.parameter): entry for entry in entries}.values():

@@ -34,7 +34,9 @@ def document(text: pd.DataFrame, labels: int, rules: Collection[int], title: str
         column.width = Cm(width)
     for i, values in enumerate(rows):
         row = table.add_row()
-        edges = ["top"] * (i <= 1 or i - 1 in rules) + ["bottom"] * (i == len(text))
+        edges = ["top"] if i <= 1 or i - 1 in rules else []  # row 0 is the header
+        if i == len(text):
+            edges.append("bottom")
         for j, (cell, value) in enumerate(zip(row.cells, values, strict=True)):
             cell.text = value
             cell.paragraphs[0].alignment = (

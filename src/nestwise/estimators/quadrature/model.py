@@ -85,8 +85,7 @@ class QuadratureModel(NestedModel):
         return estimate.point.points
 
     def with_points(self, points: int | None) -> Self:
-        feasible = len(self.blocks) in hermite.LADDERS
-        return replace(self, n_quad=points if feasible else 1)
+        return replace(self, n_quad=points) if len(self.blocks) in hermite.LADDERS else self
 
     def with_close_refits(self) -> Self:
         return self if self.is_tuned else replace(self, close_refits=True)

@@ -72,6 +72,10 @@ class GeneralisedModel(SingleLevelModel):
         own = self.family.own_of(values, self.n_coef)
         return float(self._weights @ self.family.log_density(self.y, self._linear(values) + self.offset, own))
 
+    def with_family(self, family: Family) -> Self:
+        """Absorbed constants become an offset, since not every family can absorb them."""
+        return replace(self, family=family, units=None, offset=self.offset + self.constants)
+
     def simulate(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
         """Draw independent rows: this model knows of no effect of its clusters."""
         eta = np.tile(self._linear(values) + self.offset, (size, 1))

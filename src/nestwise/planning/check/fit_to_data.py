@@ -66,7 +66,7 @@ def _varying_slopes(trial: Trial, seed: int, level: Level, terms: dict[str, list
 
 
 def _small_errors(trial: Trial, seed: int, explained: set[str]) -> list[Misfit]:
-    """Test the model's standard errors of the coefficients for which no varying slope has `explained` a gap."""
+    """Test the model's standard errors, except where a varying slope has `explained` a gap."""
     estimate, model = trial.tested, trial.tested.model
     names, observed = estimate.names[: model.n_coef], error_ratios(estimate) ** 2
     open_to_test = np.array([name not in explained for name in names])

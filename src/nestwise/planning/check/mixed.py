@@ -35,7 +35,7 @@ def mixed_trial(fit: Fit) -> Trial:
             "over groups, which for odds is nearer to zero: its bias here is that difference."
         )
     weights = None if design.weights is None else design.weights / design.weights.mean()
-    flat = single_level_model(design.fixed, fit.observed, getattr(fit, "response", None), weights=weights)
+    flat = single_level_model(design.fixed, fit.observed, fit.response, weights=weights)
     flat = replace(flat, parameters=_apart(flat))
     methods["pooled"] = Method(flat, "model" if design.weights is None else "robust")
     if model.n_clusters:
@@ -65,7 +65,9 @@ def pooled_trial(fit: SingleLevelFit, groups: pd.Series | None, random: str) -> 
         else:
             function, source = "nw.glmm", glmm(formula, frame, fit.family, link=fit.link, weights=weights)
     trial = mixed_trial(source)
-    own = "fixed effects" if fit.absorb else "cluster-robust" if fit.cluster else "pooled"
+    own = "cluster-robust" if fit.cluster else "pooled"
+    if fit.absorb:
+        own = "fixed effects"
     methods = {name: method for name, method in trial.methods.items() if name != "laplace"}
     model = replace(fit.model, parameters=_apart(fit.model))
     methods[own] = Method(model, fit.options["cov_type"], np.argsort(source.design.rows))

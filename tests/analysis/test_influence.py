@@ -1,0 +1,32 @@
+"""The influence of clusters, and the conditional errors of their effects."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import nestwise as nw
+
+DATA = pd.read_csv(Path(__file__).parents[1] / "oracles" / "contextual.csv").query("school <= 14")
+DATA = DATA.sample(frac=1, random_state=3)
+
+
+def test_influence_is_that_of_refits():
+    def call(rows):
+        return nw.lmm("y ~ x + w2 + (1 | school/room)", rows)
+
+    fit = call(DATA)
+    change, found = fit.params - call(DATA[DATA["school"] != 5]).params, fit.influence().loc[5]
+    assert_allclose(found.filter(like="dfbetas"), change / fit.bse, rtol=1e-4)
+    assert found["cooks_d"] == pytest.approx(change @ np.linalg.solve(fit.cov, change) / 3, rel=1e-4)
+    alone = nw.lmm("y ~ x + I(school == 5) + (1 | school)", DATA).influence()["cooks_d"]
+    assert list(alone.index[alone.isna()]) == [5]
+
+
+def test_conditional_errors_are_those_of_the_linear_kernel():
+    fit = nw.lmm("y ~ x + (1 + x | school) + (1 | school:room)", DATA)
+    found = fit.estimate.model.conditional_errors(fit.estimate.values, np.full(fit.nobs, 1 / fit.sigma2))
+    for ours, theirs in zip(found, fit.random_effects_se.values(), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-6)
