@@ -85,7 +85,9 @@ class QuadratureModel(NestedModel):
         return estimate.point.points
 
     def with_points(self, points: int | None) -> Self:
-        return replace(self, n_quad=points) if len(self.blocks) in hermite.LADDERS else self
+        if len(self.blocks) in hermite.LADDERS:
+            return replace(self, n_quad=points)
+        return self if self.n_quad == 1 else replace(self, n_quad=1)  # too many effects for more points
 
     def with_close_refits(self) -> Self:
         return self if self.is_tuned else replace(self, close_refits=True)
