@@ -88,6 +88,10 @@ def contrast(case):
     return case.fit.contrast(f"{unit(case, 'x'):.17g} * {x} - {2 * unit(case, 'z'):.17g} * {z}")[TESTS]
 
 
+def joint_test(case):
+    return case.fit.test(" = ".join([*slope_names(case), "0"]))
+
+
 def slopes(case):
     return case.fit.slopes("x", at_z(case))[TESTS] * [unit(case, "x"), unit(case, "x"), 1]
 
@@ -162,8 +166,9 @@ ANALYSES = {
     "tidy": Analysis(lambda c: by_estimate(c.fit.tidy())[TESTS], depends="coding"),
     "parameters": Analysis(lambda c: by_estimate(c.fit.parameters())["estimate"], depends="coding"),
     "contrast": Analysis(contrast, pools="rubin"),
-    "test": Analysis(lambda c: c.fit.test(" = ".join([*slope_names(c), "0"]))),
-    "test_terms": Analysis(lambda c: c.fit.test_terms().loc[[term_of(c, "f"), "z"]]),
+    "test": Analysis(lambda c: joint_test(c)[["statistic", "df"]]),
+    "p value of test": Analysis(joint_test, depends="coding"),  # lmerTest's rule for the joint df takes the units as given
+    "test_terms": Analysis(lambda c: c.fit.test_terms().loc[[term_of(c, "f"), "z"], ["statistic", "df"]]),
     "margins": Analysis(lambda c: c.fit.margins()[TESTS], pools="rubin"),
     "margins at": Analysis(lambda c: c.fit.margins({"f": sorted(c.data["f"].dropna().unique())} | at_z(c))[TESTS], pools="rubin"),
     "slopes": Analysis(slopes, pools="rubin"),

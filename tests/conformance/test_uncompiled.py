@@ -12,17 +12,15 @@ from numpy.testing import assert_allclose
 
 SINGLE = [name for name, kind in KINDS.items() if kind.has("single")]
 SCRIPT = """
-import pickle, sys, time
+import pickle, sys
 from kinds import plain_case
 from nestwise.numerics import uncompiled
 
 uncompiled.SECONDS = 1e6  # never turn to the compiler
 found = {}
 for name in sys.argv[2:]:
-    t = time.process_time()
     fit = plain_case(name).fit
     found[name] = fit.estimate.llf, fit.parameters()[["estimate", "se"]], fit.df, fit.fittedvalues
-    print(name, time.process_time() - t)
 with open(sys.argv[1], "wb") as file:
     pickle.dump(found, file)
 """
@@ -43,9 +41,7 @@ def uncompiled(tmp_path_factory):
 def test_a_fit_is_the_same_uncompiled(uncompiled, kind):
     fit, (llf, *tables) = plain_case(kind).fit, uncompiled[kind]
     assert llf == pytest.approx(fit.estimate.llf, abs=1e-7)
-    for theirs, ours in zip(
-        tables, [fit.parameters()[["estimate", "se"]], fit.df, fit.fittedvalues], strict=True
-    ):
-        assert_allclose(
-            theirs, ours, rtol=1e-5, atol=1e-7
-        )  # sums are rounded otherwise, and a search follows
+    compiled = [fit.parameters()[["estimate", "se"]], fit.df, fit.fittedvalues]
+    for theirs, ours in zip(tables, compiled, strict=True):
+        # Sums are rounded otherwise, and a search follows.
+        assert_allclose(theirs, ours, rtol=1e-5, atol=1e-7)
