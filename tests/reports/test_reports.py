@@ -18,6 +18,7 @@ from nestwise.reports.design import order_notes
 from nestwise.reports.inputs import contextual_inputs, multilevel_inputs, twostep_inputs
 from nestwise.reports.readings import contextual_reading
 from nestwise.reports.rivals import contextual_rivals, multilevel_rivals
+from nestwise.reports.sequence import model_sequence
 from nestwise.reports.wording import coefficients
 
 TEXT = (".csv", ".tex", ".md")
@@ -167,7 +168,7 @@ def test_macro_variables_come_from_either_file(file, pupils, tmp_path):
             "score ~ name",
             ["school"],
             {"numbers": ["name"]},
-            """-p read '{"numbers": {"name": {"pupil-0": 0, """,
+            """-p read '{"numbers": {"Name": {"pupil-0": 0, """,
         ),
         ("score ~ 1", ["school"], {"text": 3, "missing": None}, "by its name"),
     ],
@@ -185,3 +186,34 @@ def test_the_exported_groups_hold_only_the_macro_columns_in_use(survey, tmp_path
     inputs = twostep_inputs(data, "y ~ x", ["country"], macro, "x ~ gdp + urban", "", {}, {})
     exported = nw.twostep(inputs.formula, inputs.data, inputs.groups).table(inputs.macro)
     assert [name for name in exported if not name.startswith("_")] == ["country", "GDP", "urban"]
+
+
+@pytest.mark.filterwarnings("ignore::nestwise.errors.BoundaryWarning")
+def test_the_sequence_of_a_file_with_holes_has_likelihoods_that_compare(pupils, tmp_path):
+    pupils.assign(**{"Home SES": pupils["Home SES"].mask(pupils.index % 7 == 0)}).to_csv(tmp_path / "h.csv")
+    inputs = multilevel_inputs(str(tmp_path / "h.csv"), "passed ~ home_ses", ["school"], "", {})
+    steps = model_sequence(inputs, multilevel_rivals(inputs, "", "", "").fit)
+    assert len(steps.fits) == 3 and "compare" not in steps.table().note
+
+
+def test_the_sequence_compares_by_one_approximation(case, tmp_path):
+    """Four random effects allow only Laplace's approximation, and the step before them has quadrature."""
+    data = case("compare_laplace").assign(**{f"v{k}": lambda d, k=k: np.sin(k * d.index) for k in (1, 2)})
+    data.to_csv(tmp_path / "d.csv")
+    inputs = multilevel_inputs(str(tmp_path / "d.csv"), "y ~ x + (1 + x + v1 + v2 || subj)", [], "", {})
+    with warnings.catch_warnings(action="ignore", category=nw.NestwiseWarning):
+        steps = model_sequence(inputs, multilevel_rivals(inputs, "", "", "model").fit)
+    before = nw.glmm("y ~ x + (1 | subj)", data, n_quad=1, cov_type="model")
+    row = steps.tests.loc["Slopes"]
+    assert "Laplace" in row["test"] and steps.fits["Predictors"].n_quad > 1
+    assert row["statistic"] == pytest.approx(2 * (steps.fits["Slopes"].llf - before.llf), abs=1e-4)
+
+
+def test_the_methods_paragraph_knows_a_row_without_trials(report, case, tmp_path):
+    data = case("cbind_margins")
+    data.loc[:2, ["k", "n"]] = 0
+    data.to_csv(tmp_path / "d.csv")
+    html, _ = report(
+        "my-multilevel", data=str(tmp_path / "d.csv"), formula="cbind(k, n - k) ~ x", groups=["g"]
+    )
+    assert "3 were left out for having no trials" in html

@@ -125,7 +125,7 @@ def test_step_two_takes_the_groups_weights(whole, save):
         save(whole), "y ~ x", ["school"], "", "x ~ 1", "", {}, {}, group_weights={"school": "w_school"}
     )
     (first,) = first_steps(inputs, "ols")
-    rivals, weights = edv_rivals(first, inputs, "fgls1", ""), whole.groupby("school")["w_school"].first()
+    rivals, weights = edv_rivals([first], inputs, "fgls1", ""), whole.groupby("school")["w_school"].first()
     average = np.average(first.params["x"], weights=weights[first.params.index])
     assert rivals.every["group-weighted"].params.iloc[0] == pytest.approx(average)
     kish = weights.sum() ** 2 / (weights**2).sum()
@@ -240,9 +240,11 @@ def test_the_default_check_shrinks_with_the_model():
 
 
 def test_the_sandwich_stands_in_only_for_a_slow_jackknife_over_many_even_clusters():
-    def errors(data, formula, group):
-        return multilevel_rivals(multilevel_inputs(data, formula, [group], "", {}), "", "", "").fit.cov_type
+    def errors(data, formula, group, link=""):
+        inputs = multilevel_inputs(data, formula, [group], "", {})
+        return multilevel_rivals(inputs, "", "", "", link).fit.cov_type
 
     assert errors("hsb82", "mAch ~ ses", "school") == "jackknife"
-    assert errors("guimmun", "immun ~ kid2p", "mom") == "robust"
+    assert errors("guimmun", "immun ~ kid2p", "mom") == "jackknife"  # by the tuned kernels
+    assert errors("guimmun", "immun ~ kid2p", "mom", "probit") == "robust"
     assert errors("hsb82", "mAch ~ meanses", "school") == "model"  # no slope could vary

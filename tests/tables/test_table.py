@@ -64,7 +64,8 @@ def test_every_kind_of_fit_shows_its_own_numbers(fits):
     slopes, at = fits["Slopes"], cells.index.get_loc("cses × sector: Catholic")
     row = slopes.tidy().iloc[-1]
     assert cells["Slopes"].iloc[at : at + 2].to_list() == [f"{row.estimate:.2f}***", f"({row.se:.2f})"]
-    assert (cells.loc["sector: Catholic", ["Slopes", "Pooled", "Latent", "Two-step"]] != "").all()
+    assert (cells.loc["sector: Catholic", ["Slopes", "Pooled", "Latent"]] != "").all()
+    assert cells.loc["sector: Catholic", "Two-step"] == "" != cells.loc["ses × sector: Catholic", "Two-step"]
     assert cells.loc["Variance of cses (school)", "Slopes"] == f"{slopes.cov_re['school'].iloc[1, 1]:.2f}"
     assert cells.loc["Groups: school"].to_list() == ["160"] * 5 + [""]
     assert numbers.loc["ses (between school)", "Latent"] == fits["Latent"].params["ses[L2]"]

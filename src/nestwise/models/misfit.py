@@ -57,11 +57,11 @@ def varying_terms(design: ModelFrame, level: Level) -> dict[str, list[int]]:
     own = [term for term in design.formula.random if _same(term.groups, level, design)]
     random = {term.factors[0].expr for each in own for term in expression(each.effects) if term.degree == 1}
     x, starts = design.fixed.values[level.order], level.bounds[:-1]
-    varies = (np.maximum.reduceat(x, starts) > np.minimum.reduceat(x, starts)).any(axis=0)
+    ranges = (np.maximum.reduceat(x, starts) - np.minimum.reduceat(x, starts)).max(axis=0)
     found: dict[str, list[int]] = {}
     mains = _main_effects(design)
     for j, product in enumerate(design.fixed.products):
-        if varies[j] and len(product) == 1 and product[0].name in mains and product[0].name not in random:
+        if ranges[j] > 0 and len(product) == 1 and product[0].name in mains and product[0].name not in random:
             found.setdefault(product[0].name, []).append(j)
     return found
 

@@ -35,7 +35,7 @@ def diagnostics(fit: Fit) -> Figure:
     fig, axes = plt.subplots(
         1 + len(effects), 2, figsize=(WIDTH, 0.3 + 2.4 * (1 + len(effects))), squeeze=False
     )
-    _draw_rows(*axes[0], fit)
+    _draw_rows(axes[0, 0], axes[0, 1], fit)
     for (left, right), (stratum, effect) in zip(axes[1:], effects, strict=True):
         _draw_groups(left, right, fit, stratum, effect)
     return fig
