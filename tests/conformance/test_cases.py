@@ -91,6 +91,13 @@ def test_step_two_stands_beside_the_interactions_that_it_estimates():
     assert list(nw.table(second).numbers["Term"][:2]) == ["Intercept", "z"]
 
 
+def test_a_level_has_one_row_however_its_fits_name_it():
+    fits = [plain_case(kind).fit for kind in ("lmm, three levels, CR2", "latent")]
+    numbers = nw.table(fits, labels={"room": "Class"}).numbers.set_index("Term")
+    rows = ["Groups: Class", "Variance of intercept (Class)", "ICC: Class", "v²"]
+    assert numbers.loc[rows, ["Model 1", "Model 2"]].notna().all(axis=None)
+
+
 def test_a_chain_of_equations_is_tested_whole(case):
     fit = nw.lmm("y2 ~ f + z + (1 | g)", case("test_chain"), **MODEL)
     found = fit.test("f[T.c] = f[T.d] = 0")

@@ -71,8 +71,9 @@ def table(
     if isinstance(fits, pd.DataFrame | pd.Series):
         return from_frame(pd.DataFrame(fits), digits, title, note)
     fits = _named(fits)
-    names = {key: Names.of(fit, labels) for key, fit in fits.items()}
-    _check_labels(fits, labels or {})
+    labels = dict(labels or {})
+    _check_labels(fits, labels)
+    names = {key: Names.of(fit, _shared_levels(fits, labels) | labels) for key, fit in fits.items()}
     tidy = {key: _coefficients(key, fit, exponentiate) for key, fit in fits.items()}
     coefficients, hidden = coefficient_rows(fits, names, tidy, terms)
     variances, facts = variance_rows(fits, names), fact_rows(fits, names)
@@ -121,6 +122,18 @@ def _named(fits: Any) -> dict[str, Fit]:
         if not isinstance(fit, Fit):
             raise UsageError(f"nw.table takes fits, but {key!r} is a {type(fit).__name__}.")
     return {str(key): fit for key, fit in fits.items()}
+
+
+def _shared_levels(fits: dict[str, Fit], labels: Mapping[str, str]) -> dict[str, str]:
+    """Label a level such as ``school:room`` as ``room``, if another fit has as many groups by that name."""
+    levels = [level for fit in fits.values() for level in fit.design.levels]
+    known = {(level.name, len(level)) for level in levels}
+    shared = {}
+    for level in levels:
+        own = list(level.keys)[-1]
+        if own != level.name and (own, len(level)) in known:
+            shared[level.name] = labels.get(own, own)
+    return shared
 
 
 def _check_labels(fits: dict[str, Fit], labels: Mapping[str, str]) -> None:

@@ -85,7 +85,7 @@ class Names:
 
     def variable(self, factor: str) -> str:
         """Spell a factor, an outcome or a grouping."""
-        plain = bare(factor).replace("**", "^")
+        plain = re.sub(r" *\*\* *", "^", bare(factor))
         return self._labels.get(factor) or self._labels.get(plain) or re.sub(r"\^2$", "²", plain)
 
     def level(self, name: str) -> str:
