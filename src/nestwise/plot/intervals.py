@@ -1,5 +1,7 @@
 """The coverage of each model's intervals on each hard design."""
 
+import math
+
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,8 +15,9 @@ _MARKS = {"default": ("Our default", BLUE, "o", -0.16), "usual": ("The usual met
 @themed
 def coverage_by_design(table: pd.DataFrame, band: tuple[float, float], columns: int = 3) -> Figure:
     """Draw a panel for each model and term of `table`, with bars of two Monte Carlo errors."""
-    panels, designs = list(table.groupby(["model", "term"], sort=False)), list(table["design"].unique())
-    rows = -(-len(panels) // columns)
+    panels = list(table.groupby(["model", "term"], sort=False))
+    designs = list(table["design"].unique())
+    rows = math.ceil(len(panels) / columns)
     size = (7.5, max(2.6, 0.5 + rows * (0.7 + 0.2 * len(designs))))
     figure, axes = plt.subplots(rows, columns, sharex=True, sharey=True, figsize=size, squeeze=False)
     for ax, ((model, term), cells) in zip(axes.flat, panels, strict=False):

@@ -17,7 +17,8 @@ _LOOKS: dict[str, dict[str, Any]] = {
     "not touched": {"marker": ".", "color": GREY, "markersize": 3},
 }
 _LISTS = {1: "first list", 2: "second list"}
-_MAIN, _WIDTH = "main reading", 78
+_MAIN = "main reading"
+_WIDTH = 78  # characters in a line of a claim
 
 
 @themed
@@ -38,13 +39,15 @@ def reading_grid(found: pd.DataFrame) -> Figure:
     readings = pd.Index(points["reading"].unique())
     labels = [textwrap.fill(plain(label), _WIDTH) for label in mains["label"]]
     broken = found.groupby("reading")["breaks"].first().dropna().astype(int)
-    labels += ["Other rows that would differ instead"] * bool(len(broken))
+    if len(broken):
+        labels.append("Other rows that would differ instead")
     heights = pd.Series([label.count("\n") * 0.7 + 1 for label in labels])
     middles = (heights.cumsum() - heights / 2).to_numpy()
 
     fig, ax = plt.subplots(figsize=(7.5, 1.7 + 0.17 * heights.sum()))
     for verdict, look in _LOOKS.items():
-        if len(part := points[points["verdict"] == verdict]):
+        part = points[points["verdict"] == verdict]
+        if len(part):
             down = middles[pd.Index(mains["label"]).get_indexer(part["label"])]
             ax.plot(readings.get_indexer(part["reading"]), down, linestyle="", label=verdict, **look)
     for reading, count in broken.items():

@@ -76,12 +76,15 @@ def by_group_size(
         ax.set_ylabel(f"{plain(name).capitalize()} {row}\n{label}" if row else label)
     fig.supxlabel("Rows drawn for each group", fontsize="medium")
 
-    keys = [Line2D([], [], color=COLORS.get(m, INK), label=plain(m)) for m in methods if len(methods) > 1]
-    ink = GREY if len(methods) > 1 else COLORS.get(methods[0], INK)
-    for i, kind in enumerate(styles if len(styles) > 1 else []):
-        dashes, marker = _LINES[i % len(_LINES)]
-        face = "white" if i else ink
-        keys.append(Line2D([], [], color=ink, ls=dashes, marker=marker, mfc=face, label=plain(kind)))
+    keys = []
+    if len(methods) > 1:
+        keys += [Line2D([], [], color=COLORS.get(method, INK), label=plain(method)) for method in methods]
+    if len(styles) > 1:
+        ink = GREY if len(methods) > 1 else COLORS.get(methods[0], INK)
+        for i, kind in enumerate(styles):
+            dashes, marker = _LINES[i % len(_LINES)]
+            face = "white" if i else ink
+            keys.append(Line2D([], [], color=ink, ls=dashes, marker=marker, mfc=face, label=plain(kind)))
     if keys:
         fig.legend(handles=keys, loc="outside upper center", ncols=len(keys), handlelength=2.8)
     return fig

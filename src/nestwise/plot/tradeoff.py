@@ -34,15 +34,15 @@ def tradeoff(
         (str(name), part) for name, part in alternatives.groupby("varied", sort=False) if len(part) > 1
     ]
     fig = fig or plt.figure(figsize=(7.5, 3.9))
-    axes = fig.subplots(1, 1 + bool(choices), squeeze=False)[0]
-    _power(axes[0], frontier, trials, chosen, label, target)
+    axes = fig.subplots(1, 2 if choices else 1, squeeze=False)[0]
+    _power_by_cost(axes[0], frontier, trials, chosen, label, target)
     fig.legend(loc="outside lower center", ncols=4)
     if choices:
-        _sizes(axes[1], choices, chosen, "cost" if budget is None else "power")
+        _other_sizes(axes[1], choices, chosen, "cost" if budget is None else "power")
     return fig
 
 
-def _power(
+def _power_by_cost(
     ax: Axes,
     frontier: pd.DataFrame,
     trials: pd.DataFrame,
@@ -50,11 +50,11 @@ def _power(
     label: str,
     target: float | None,
 ) -> None:
-    reach = max(min(2 * chosen["cost"], frontier["cost"].max()), trials["cost"].max())
-    shown = frontier[frontier["cost"] <= reach]
+    most_cost = max(min(2 * chosen["cost"], frontier["cost"].max()), trials["cost"].max())
+    shown = frontier[frontier["cost"] <= most_cost]
     ax.plot(shown["cost"], shown["power"], color=BLUE, label="Most power at that cost")
     if shown["power"].iloc[-1] > 0.995:  # the frontier ends where nothing adds power
-        ax.plot([shown["cost"].iloc[-1], reach], [shown["power"].iloc[-1]] * 2, color=BLUE)
+        ax.plot([shown["cost"].iloc[-1], most_cost], [shown["power"].iloc[-1]] * 2, color=BLUE)
     weakest = trials.sort_values("power").drop_duplicates(["cost", "stage", "reps"])
     error = 1.96 * weakest["power_mcse"]
     ax.errorbar(
@@ -67,7 +67,9 @@ def _power(
     ax.xaxis.set(major_locator=MaxNLocator(4), major_formatter=StrMethodFormatter(_NUMBER))
 
 
-def _sizes(ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[str, float], by: str) -> None:
+def _other_sizes(
+    ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[str, float], by: str
+) -> None:
     lines = []
     for (name, part), color, style in zip(choices, (GREEN, PURPLE), ("-", "--"), strict=False):
         lines += ax.plot(part[name], part[by], style, color=color)
@@ -78,9 +80,8 @@ def _sizes(ax: Axes, choices: list[tuple[str, pd.DataFrame]], chosen: Mapping[st
     ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=StrMethodFormatter(_NUMBER))
     ax.xaxis.set_minor_formatter(NullFormatter())
     if by == "cost":
-        ax.set(
-            ylabel="Least cost that meets the targets", ylim=(0, min(3 * chosen[by], 1.15 * ax.get_ylim()[1]))
-        )
+        top = min(3 * chosen["cost"], 1.15 * ax.get_ylim()[1])
+        ax.set(ylabel="Least cost that meets the targets", ylim=(0, top))
         ax.yaxis.set_major_formatter(StrMethodFormatter(_NUMBER))
     else:
         ax.set(ylabel="Most power within the budget", ylim=(0, 1.02))

@@ -31,16 +31,16 @@ class Simulation:
         """
         if not 0 < alpha < 1:
             raise DataError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
-        everything = range(len(self.fits))
+        everything = list(range(len(self.fits)))
         step = max(1, _CHUNK // (self.reps * len(self.fits[0].pairs)))
         numbers = []
-        for chunk in (everything[start : start + step] for start in everything[::step]):
-            truths = [(self.study.true_values(self.study.grid[i]), self.fits[i].pairs) for i in chunk]
-            truth = np.array([true[term] for true, pairs in truths for _, term in pairs], dtype=float)
+        for start in range(0, len(everything), step):
+            chunk = everything[start : start + step]
+            truth = np.concatenate([self._truth(i) for i in chunk])
             values = np.concatenate([self.fits[i].values for i in chunk])
             numbers.append(performance(values, truth, alpha, boundary).reshape(-1, 3))
         value, mcse, n_used = np.concatenate(numbers).T
-        table = self._labels(list(everything), len(MEASURES))
+        table = self._labels(everything, len(MEASURES))
         measure = np.tile(MEASURES, len(table) // len(MEASURES))
         return table.assign(measure=measure, value=value, mcse=mcse, n_used=n_used.astype(int))
 
@@ -63,7 +63,8 @@ class Simulation:
             raise DataError(f"{len(chosen)} conditions match. Name one by {', '.join(self.study.grid[0])}.")
         if not 0 <= rep < self.reps:
             raise DataError(f"rep must be from 0 to {self.reps - 1}, not {rep!r}.")
-        condition, (number, index) = self.study.grid[chosen[0]], divmod(rep, self.study.block_size)
+        condition = self.study.grid[chosen[0]]
+        number, index = divmod(rep, self.study.block_size)
         samples = draw(self.study, self.seed, Block(condition, number, index + 1))
         if not self.study.batched:
             return list(samples)[index]
@@ -75,6 +76,11 @@ class Simulation:
             f"methods x {self.reps:,} replications, seed {self.seed}"
         )
 
+    def _truth(self, i: int) -> np.ndarray:
+        """Return the true value for each row of the fits of condition `i`."""
+        true = self.study.true_values(self.study.grid[i])
+        return np.array([true[term] for _, term in self.fits[i].pairs], dtype=float)
+
     def _matching(self, where: dict[str, Any]) -> list[int]:
         for key in where:
             choose("A key of the grid", key, list(self.study.grid[0]))
@@ -84,6 +90,7 @@ class Simulation:
         return chosen
 
     def _labels(self, chosen: list[int], repeats: int) -> pd.DataFrame:
+        """Return the condition, method and term of each row of fits, `repeats` times over."""
         rows = [
             {**self.study.grid[i], "method": method, "term": term}
             for i in chosen

@@ -37,9 +37,11 @@ def best(found: pd.DataFrame) -> pd.DataFrame:
 
 def cause(own: pd.DataFrame) -> str:
     """Word the cause of one row from its `own` lines. It opens with `AGREES`, `OPEN` or `UNEXPLAINED`."""
-    tried, sentences = own[own["changed"]], []
+    tried = own[own["changed"]]
+    sentences = []
     for opening, verdict in ((AGREES, REPRODUCED), (OPEN, INCONCLUSIVE)):
-        if len(part := tried[tried["explains"] & tried["verdict"].eq(verdict)]):
+        part = tried[tried["explains"] & tried["verdict"].eq(verdict)]
+        if len(part):
             sentences.append(f"{opening}: {_names(part)}.")
     if sentences:
         (first,) = best(own).itertuples()
@@ -48,7 +50,8 @@ def cause(own: pd.DataFrame) -> str:
             sentences.append("The paper's own Monte Carlo error is too large for any run to confirm it.")
     else:
         sentences.append(f"{UNEXPLAINED}.")
-        if len(still := tried[tried["verdict"] == DIFFERS]):
+        still = tried[tried["verdict"] == DIFFERS]
+        if len(still):
             sentences.append(f"It still differs under: {'; '.join(still['reading'])}.")
         for exact in still[still["reading"].isin(EXACT)].itertuples():
             sentences.append(
@@ -56,7 +59,8 @@ def cause(own: pd.DataFrame) -> str:
             )
         if tried.empty:
             sentences.append("No reading that was run changes our value.")
-    if len(costly := tried[~tried["explains"] & tried["verdict"].isin([REPRODUCED, INCONCLUSIVE])]):
+    costly = tried[~tried["explains"] & tried["verdict"].isin([REPRODUCED, INCONCLUSIVE])]
+    if len(costly):
         sentences.append(
             f"It goes away, but at the cost of more rows than are gained, under: {_names(costly)}."
         )
@@ -72,20 +76,23 @@ def tally(causes: pd.Series) -> str:
     lists = causes[agree].str.partition(".")[0] if agree.any() else causes[agree]
     later = (lists.str.count("second list") > lists.str.count("; ")).sum()
     noisy = causes.str.contains("too large for any run").sum()
+    differences = f"{len(causes)} differences" if len(causes) > 1 else "1 difference"
+    agreeing = f"**{agree.sum()} to agree**"
+    if later:
+        agreeing += f" ({later} only under the second list)"
+    inconclusive = f"**{unsure.sum()} inconclusive**"
+    if noisy:
+        inconclusive += f" ({noisy} through the paper's own Monte Carlo error, which no run can remove)"
     return (
-        f"Of {len(causes)} difference{'s' * (len(causes) > 1)}, "
-        + f"another reading brings **{agree.sum()} to agree**"
-        + f" ({later} only under the second list)" * bool(later)
-        + f", leaves **{unsure.sum()} inconclusive**"
-        + f" ({noisy} through the paper's own Monte Carlo error, which no run can remove)" * bool(noisy)
-        + f", and leaves **{left.sum()} unexplained**."
+        f"Of {differences}, another reading brings {agreeing}, leaves {inconclusive}, "
+        f"and leaves **{left.sum()} unexplained**."
     )
 
 
 def _names(rows: pd.DataFrame) -> str:
     names = []
     for row in rows.itertuples():
-        notes = ["second list"] * (row.list == 2)
+        notes = ["second list"] if row.list == 2 else []
         if math.isnan(row.breaks):
             notes.append("not tried on the reproduced rows")
         elif row.breaks:
@@ -96,8 +103,6 @@ def _names(rows: pd.DataFrame) -> str:
 
 def _value(ours: str | float, mcse: float) -> str:
     text = ours if isinstance(ours, str) else f"{ours:.3g}".replace("-", "−")
-    return (
-        f"{text} (MCSE {np.format_float_positional(mcse, 2, fractional=False, trim='-')})"
-        if mcse > 0
-        else text
-    )
+    if mcse > 0:
+        text += f" (MCSE {np.format_float_positional(mcse, 2, fractional=False, trim='-')})"
+    return text

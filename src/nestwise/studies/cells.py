@@ -21,16 +21,13 @@ def select(summary: pd.DataFrame, measure: str, **where: Any) -> pd.DataFrame:
 
 def averages(rows: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """Average the rows that agree in the columns `by`; all of them, if it names none."""
-    keys = rows[list(by)]
     codes = rows.groupby(list(by), sort=False).ngroup().to_numpy() if by else np.zeros(len(rows), int)
     counts = np.bincount(codes)
-    return (
-        keys.iloc[np.unique(codes, return_index=True)[1]]
-        .reset_index(drop=True)
-        .assign(
-            value=np.bincount(codes, rows["value"]) / counts,
-            mcse=np.sqrt(np.bincount(codes, rows["mcse"] ** 2)) / counts,
-        )
+    _, firsts = np.unique(codes, return_index=True)
+    keys = rows[list(by)].iloc[firsts].reset_index(drop=True)
+    return keys.assign(
+        value=np.bincount(codes, rows["value"]) / counts,
+        mcse=np.sqrt(np.bincount(codes, rows["mcse"] ** 2)) / counts,
     )
 
 

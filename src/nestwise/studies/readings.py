@@ -92,11 +92,11 @@ def history(paper: str, names: Collection[str]) -> str:
         f"{later}. We fixed it before running it, and show all of it. But a reading that was thought up to "
         "fit a known gap is weaker evidence when it fits. "
     )
-    return second * bool(later) + (
+    precision = (
         "Where a reading leaves a difference inconclusive and more samples are cheap and can help, "
-        "that row gets "
-        f"{PRECISE} times as many, once, and the new result stands."
+        f"that row gets {PRECISE} times as many, once, and the new result stands."
     )
+    return second + precision if later else precision
 
 
 def chosen(paper: str, names: Collection[str]) -> list[str]:

@@ -72,17 +72,19 @@ def number(
     ['differs', 'inconclusive']
     """
     ends = [Decimal(end) for end in published.removeprefix("<").split(" to ")]
-    low, high = -math.inf if published.startswith("<") else float(ends[0]), float(ends[-1])
+    low = -math.inf if published.startswith("<") else float(ends[0])
+    high = float(ends[-1])
     if rounding is None:
         rounding = 0.5 * 10.0 ** int(ends[-1].as_tuple().exponent)
-    reach = ERRORS * math.hypot(mcse, paper_mcse) + rounding
-    if math.isnan(ours + reach):
+    allowed = ERRORS * math.hypot(mcse, paper_mcse) + rounding
+    if math.isnan(ours) or math.isnan(allowed):
         return unchecked()
-    gap, matters = max(low - ours, ours - high, 0.0), max(TENTH * abs(high), POINTS * whole)
-    verdict = DIFFERS if gap > reach else REPRODUCED if reach <= matters else INCONCLUSIVE
+    gap = max(low - ours, ours - high, 0.0)
+    matters = max(TENTH * abs(high), POINTS * whole)
+    verdict = _verdict(refuted=gap > allowed, confirmed=allowed <= matters)
     note = (
-        f"Test: the gap of {gap:.2g} must be within the {reach:.2g} that noise and rounding allow, and that "
-        f"within the {matters:.2g} that would matter."
+        f"Test: the gap of {gap:.2g} must be within the {allowed:.2g} that noise and rounding allow, and "
+        f"that within the {matters:.2g} that would matter."
     )
     return Judgement(verdict, ours, mcse, note, paper_too_noisy=ERRORS * paper_mcse + rounding > matters)
 
@@ -118,7 +120,8 @@ def bounded(
         return np.maximum(low - rows["value"], rows["value"] - high) > errors * rows["mcse"]
 
     def refuting(rows: pd.DataFrame) -> pd.DataFrame:
-        return rows[beyond(rows, -special.ndtri(special.ndtr(-ERRORS) / len(rows)))]
+        errors = -special.ndtri(special.ndtr(-ERRORS) / len(rows))  # Bonferroni's correction
+        return rows[beyond(rows, errors)]
 
     def text(value: float) -> str:
         return (f"{value:.1%}" if percent else f"{value:.3f}").replace("-", "−")
@@ -126,23 +129,27 @@ def bounded(
     parts = cells if by is None else averages(cells, by)
     singles = pd.concat([cells, *(averages(cells, [name]) for name in slices)], ignore_index=True)
     failed, stray = refuting(parts), refuting(singles)
-    passed = not beyond(parts, -ERRORS).any()
-    verdict = DIFFERS if len(failed) or len(stray) else REPRODUCED if passed else INCONCLUSIVE
+    well_inside = not beyond(parts, -ERRORS).any()
+    verdict = _verdict(refuted=len(failed) > 0 or len(stray) > 0, confirmed=well_inside)
 
-    span = " to ".join(dict.fromkeys(map(text, (parts["value"].min(), parts["value"].max()))))
+    least, most = text(parts["value"].min()), text(parts["value"].max())
+    span = least if least == most else f"{least} to {most}"
     ours = what.replace("{}", span) if "{}" in what else f"{what} of {span}"
     if len(stray) and not len(failed):
         worst = stray["value"].iloc[np.maximum(low - stray["value"], stray["value"] - high).argmax()]
         ours += f", but at worst {text(worst)}"
-    bounds = f"from {text(low)} to {text(high)}"
-    if math.isinf(low) or math.isinf(high):
-        bounds = f"above {text(low)}" if math.isinf(high) else f"below {text(high)}"
+    if math.isinf(high):
+        bounds = f"above {text(low)}"
+    elif math.isinf(low):
+        bounds = f"below {text(high)}"
+    else:
+        bounds = f"from {text(low)} to {text(high)}"
     kind = "value" if len(parts) == len(cells) else "average"
-    note = f"Test: {f'each of {len(parts)} {kind}s' if len(parts) > 1 else f'the {kind}'} must lie {bounds}"
-    note += " by three Monte Carlo errors"
+    subject = f"each of {len(parts)} {kind}s" if len(parts) > 1 else f"the {kind}"
+    note = f"Test: {subject} must lie {bounds} by three Monte Carlo errors"
     note += "." if kind == "value" else f", and none of the {len(cells)} cells clearly outside."
 
-    against = stray[stray.index < len(cells)]
+    against = stray[stray.index < len(cells)]  # the single cells, without the averages of slices
     if by is not None and len(failed):
         against = pd.concat([against, cells.merge(failed[list(by)]) if by else cells])
     return Judgement(verdict, ours, parts["mcse"].max() * (100 if percent else 1), note, against)
@@ -152,3 +159,9 @@ def signed(cells: pd.DataFrame, sign: int, what: str, percent: bool = True) -> J
     """Judge the claim that `what` is above zero (`sign` 1) or below it (-1) in each of the `cells`."""
     low, high = (0.0, math.inf) if sign > 0 else (-math.inf, 0.0)
     return bounded(cells, low, high, what, percent=percent)
+
+
+def _verdict(refuted: bool, confirmed: bool) -> str:
+    if refuted:
+        return DIFFERS
+    return REPRODUCED if confirmed else INCONCLUSIVE

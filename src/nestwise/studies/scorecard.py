@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -56,6 +56,24 @@ class Rerun:
     precise: Callable[[list[Any]], Any] | None = None
 
 
+class _UnderReading(NamedTuple):
+    """A row of `Scorecard.readings`."""
+
+    exhibit: str
+    claim: str
+    published: str
+    main: str
+    reading: str
+    ours: str | float
+    mcse: float
+    verdict: str
+    changed: bool
+    open: bool
+    list: int
+    precise: bool
+    paper_too_noisy: bool
+
+
 def anchor(exhibit: str) -> str:
     """Return the id of an exhibit on its page."""
     return "exhibit-" + "-".join(exhibit.lower().split())
@@ -87,30 +105,40 @@ class Scorecard:
         self.open = [key for key, found in self.found.items() if found.verdict in open_verdicts]
         self.under: dict[str, dict[Hashable, Judgement]] = {}
         self._precise: dict[str, list[Hashable]] = {}
-        for name, reading in (readings or {}).items() if self.open else ():
-            self._judge_under(name, reading)
+        if readings and self.open:
+            for name, reading in readings.items():
+                self._judge_under(name, reading)
+
+    def _list_of(self, reading: str) -> int:
+        return 2 if reading in SECOND_LIST.get(self.paper, {}) else 1
+
+    def _keys_to_judge(self, name: str, reading: Rerun) -> list[Hashable]:
+        if reading.every_claim:
+            return list(self.claims)
+        if self._list_of(name) == 1:
+            return self.open
+        so_far = self.readings()
+        first = so_far[so_far["explains"] & so_far["list"].eq(1)]
+        agreed = set(first.loc[first["verdict"] == REPRODUCED, "claim"])
+        return [
+            k for k in self.open if self.found[k].verdict == DIFFERS and self.claims[k].text not in agreed
+        ]
 
     def _judge_under(self, name: str, reading: Rerun) -> None:
-        keys, second = (
-            list(self.claims) if reading.every_claim else self.open,
-            SECOND_LIST.get(self.paper, {}),
-        )
-        if name in second and not reading.every_claim:
-            so_far = self.readings()
-            first = so_far[so_far["explains"] & so_far["list"].eq(1)]
-            agreed = set(first.loc[first["verdict"] == REPRODUCED, "claim"])
-            keys = [k for k in keys if self.found[k].verdict == DIFFERS and self.claims[k].text not in agreed]
+        keys = self._keys_to_judge(name, reading)
         if not keys:
             return
-        run, judged = reading.run(), {key: self.found[key] for key in keys}
+        run = reading.run()
+        judged = {key: self.found[key] for key in keys}
         for key in keys:
             if not reading.parts or self.claims[key].exhibit in reading.parts:
                 judged[key] = self.claims[key].test(run)
         unsure = [
-            key for key in keys if (self.found[key].verdict, judged[key].verdict) == (DIFFERS, INCONCLUSIVE)
+            key for key in keys if self.found[key].verdict == DIFFERS and judged[key].verdict == INCONCLUSIVE
         ]
         if unsure and reading.precise:
-            run, self._precise[name] = reading.precise(unsure), unsure
+            self._precise[name] = unsure
+            run = reading.precise(unsure)
             judged |= {key: self.claims[key].test(run) for key in unsure}
         self.under[name] = judged
 
@@ -128,20 +156,18 @@ class Scorecard:
             if found.verdict == DIFFERS:
                 cause = causes.cause(under[under["claim"] == claim.text]) if self.under else causes.NOT_RUN
             rows.append(
-                (
-                    self.paper,
-                    claim.exhibit,
-                    claim.text,
-                    claim.published,
-                    found.ours,
-                    found.mcse,
-                    found.verdict,
-                )
-                + (
-                    found.note,
-                    f"notebooks/{self.paper}.html#{anchor(claim.shown_in or claim.exhibit)}",
-                    cause,
-                )
+                {
+                    "paper": self.paper,
+                    "exhibit": claim.exhibit,
+                    "claim": claim.text,
+                    "published": claim.published,
+                    "ours": found.ours,
+                    "mcse": found.mcse,
+                    "verdict": found.verdict,
+                    "note": found.note,
+                    "link": f"notebooks/{self.paper}.html#{anchor(claim.shown_in or claim.exhibit)}",
+                    "cause": cause,
+                }
             )
         return pd.DataFrame(rows, columns=COLUMNS)
 
@@ -151,19 +177,29 @@ class Scorecard:
         ``changed`` is false where the reading leaves our value as it is, ``list`` is the reading's, and
         ``precise`` says that the row got more replications. `causes.weighed` adds the last three columns.
         """
-        rows, second = [], SECOND_LIST.get(self.paper, {})
+        rows = []
         for name, judged in self.under.items():
             for key, found in judged.items():
                 claim, main = self.claims[key], self.found[key]
-                changed = found.verdict != main.verdict or str(found.ours) != str(main.ours)
                 rows.append(
-                    (claim.exhibit, claim.text, claim.published, main.verdict)
-                    + (name, found.ours, found.mcse, found.verdict, changed, key in self.open)
-                    + (1 + (name in second), key in self._precise.get(name, ()), found.paper_too_noisy)
+                    _UnderReading(
+                        exhibit=claim.exhibit,
+                        claim=claim.text,
+                        published=claim.published,
+                        main=main.verdict,
+                        reading=name,
+                        ours=found.ours,
+                        mcse=found.mcse,
+                        verdict=found.verdict,
+                        changed=found.verdict != main.verdict or str(found.ours) != str(main.ours),
+                        open=key in self.open,
+                        list=self._list_of(name),
+                        precise=key in self._precise.get(name, ()),
+                        paper_too_noisy=found.paper_too_noisy,
+                    )
                 )
-        columns = ["exhibit", "claim", "published", "main", "reading", "ours", "mcse", "verdict"]
-        columns += ["changed", "open", "list", "precise", "paper_too_noisy"]
-        return causes.weighed(pd.DataFrame(rows, columns=columns).astype({"changed": bool, "open": bool}))
+        table = pd.DataFrame(rows, columns=list(_UnderReading._fields))
+        return causes.weighed(table.astype({"changed": bool, "open": bool}))
 
     def stories(self, texts: Mapping[str, str]) -> list[tuple[str, list[str], str]]:
         """Return each reading that is the best for some row, with the parts that have such rows and its text.
@@ -171,17 +207,14 @@ class Scorecard:
         So the run chooses what is told. A reading that `texts` lacks is told by its definition.
         """
         told = causes.best(self.readings()).groupby("reading")["exhibit"].unique()
-        second = SECOND_LIST[self.paper]
-        return [
-            (
-                name,
-                sorted(told[name]),
-                (texts.get(name) or f"**Perhaps:** {READINGS[self.paper][name]}")
-                + " This is from the second list." * (name in second),
-            )
-            for name in dict.fromkeys([*texts, *self.under])
-            if name in told
-        ]
+        stories = []
+        for name in dict.fromkeys([*texts, *self.under]):
+            if name in told:
+                text = texts.get(name) or f"**Perhaps:** {READINGS[self.paper][name]}"
+                if self._list_of(name) == 2:
+                    text += " This is from the second list."
+                stories.append((name, sorted(told[name]), text))
+        return stories
 
     def tally(self) -> str:
         """Say how many differences the readings bring to agree, leave inconclusive and leave unexplained."""

@@ -50,9 +50,10 @@ class Arms:
         keep = np.ones(len(designs), dtype=bool)
         for level in self.levels.values():
             units, treated = designs[:, level], self.treated(designs[:, level])
-            keep &= np.minimum(treated, units - treated) >= (1 if level else 2)
-            if self.share == 0.5 and free[level] and (keep & (units % 2 == 0)).any():
-                keep &= units % 2 == 0
+            keep &= np.minimum(treated, units - treated) >= (2 if level == 0 else 1)
+            even = units % 2 == 0
+            if self.share == 0.5 and free[level] and (keep & even).any():
+                keep &= even
         if not keep.any():
             raise UsageError(
                 f"With an allocation of {self.share:g}, every design in range leaves an arm too small: it "
@@ -64,8 +65,9 @@ class Arms:
         """Put the effects into words, each with its unit."""
 
         def unit(term: str) -> str:
-            return " and ".join(
-                f"{v} {'between arms' if v in self.levels else 'per SD'}" for v in term.split(":")
-            )
+            steps = [
+                f"{name} {'between arms' if name in self.levels else 'per SD'}" for name in term.split(":")
+            ]
+            return " and ".join(steps)
 
         return "; ".join(f"{term} {effect:.3g} ({unit(term)})" for term, effect in effects.items())

@@ -48,14 +48,16 @@ class ContextualScenario:
         choose("cov_type", cov_type, BATCH_COV_TYPES)
         self.terms = planned_terms(effects, None, TERMS)
         r = np.array([number(f"The effect of {t}, a correlation,", effects.get(t, 0), -1, 1) for t in TERMS])
-        y, x = three_shares("icc", icc), three_shares("x_icc", icc if x_icc is None else x_icc)
+        y = three_shares("icc", icc)
+        x = three_shares("x_icc", icc if x_icc is None else x_icc)
         self.population = ThreeLevel(tuple(r * np.sqrt(y / x)), tuple(x), tuple(y * (1 - r**2)))
         truth = {t: round(float(np.dot(c, self.population.slopes)), 12) for t, c in _CONTRASTS.items()}
         if terms is not None:
             self.terms = planned_terms(truth, terms, _CONTRASTS)
         self.truth = {term: truth[term] for term in self.terms}
-        self.contrasts, self.arms = np.array([_CONTRASTS[term] for term in self.terms], float), Arms()
-        self.method, self.spread = (str(covariate), cov_type), spread
+        self.contrasts = np.array([_CONTRASTS[term] for term in self.terms], float)
+        self.arms = Arms()
+        self.covariate, self.cov_type, self.spread = str(covariate), cov_type, spread
         self.levels = [
             SizeRange(5, MOST_CLUSTERS, (10, 1000)),
             SizeRange(2, 10_000, (2, 30)),
@@ -63,7 +65,10 @@ class ContextualScenario:
         ]
         self.most_drawn = 2, MOST_GROUPS
         self.closed_form = not spread and cov_type != "model"
-        self.reps = 10_000 if self.closed_form else 1000 if cov_type == "jackknife" else 2000
+        if self.closed_form:
+            self.reps = 10_000
+        else:
+            self.reps = 1000 if cov_type == "jackknife" else 2000
         self.t_tests = cov_type == "jackknife"
         self.facts = {
             "Analysis": f"contextual model with a {covariate} covariate, {_TESTS[cov_type]}",
@@ -83,38 +88,54 @@ class ContextualScenario:
         n3, n2, n1 = designs.T.astype(float)
         roots = self.population.roots()
         weights = np.stack([np.ones_like(n1), n1, n1 * n2], axis=1)
-        strata = np.cumsum(weights[..., None] * (roots @ roots.mT)[:, [0, 0, 1], [0, 1, 1]], axis=1)
+        moments = (roots @ roots.mT)[:, [0, 0, 1], [0, 1, 1]]  # xx, xy and yy of each level
+        strata = np.cumsum(weights[..., None] * moments, axis=1)  # (designs, levels, moments)
         df = np.stack([n3 * n2 * (n1 - 1), n3 * (n2 - 1), n3 - 1], axis=1)
-        below = np.roll(strata, 1, axis=1) * np.reshape([0, 1, 1], (3, 1)) * (self.method[0] == "latent")
-        own_xx, own_xy, _ = np.moveaxis(strata - below, -1, 0)
-        slope, variance, noise = own_xy / own_xx, 0 * df, 0 * df
-        for part, part_df in ((strata, df), (below, np.roll(df, 1, axis=1))):
+        subtracted = np.zeros_like(strata)
+        if self.covariate == "latent":
+            subtracted[:, 1:] = strata[:, :-1]
+        own_xx, own_xy, _ = np.moveaxis(strata - subtracted, -1, 0)
+        slope = own_xy / own_xx
+
+        # A slope's error is that of xy - slope * xx, over own_xx. Its own stratum and the subtracted one add
+        # to it. For a Wishart mean square, cov(ab, cd) = (ac * bd + ad * bc) / df.
+        variance, xx_noise = np.zeros_like(df), np.zeros_like(df)
+        for part, part_df in ((strata, df), (subtracted, _of_level_below(df))):
             xx, xy, yy = np.moveaxis(part, -1, 0)
             variance += (xx * (yy - 2 * slope * xy + slope**2 * xx) + (xy - slope * xx) ** 2) / part_df
-            noise += xx**2 / part_df
-        (xx, xy, yy), lower = np.moveaxis(below, -1, 0), np.roll(slope, 1, axis=1)
+            xx_noise += xx**2 / part_df
+
+        # A latent slope subtracts the stratum that gives the slope below it, so the two covary.
+        xx, xy, yy = np.moveaxis(subtracted, -1, 0)
+        lower = _of_level_below(slope)
         shared = xx * (yy - (slope + lower) * xy + slope * lower * xx) + (xy - slope * xx) * (xy - lower * xx)
-        with_lower = -shared / (np.roll(df, 1, axis=1) * own_xx * np.roll(own_xx, 1, axis=1))
-        c, truth, top = self.contrasts.T, np.array(list(self.truth.values())), n3[:, None]
-        variance = variance / own_xx**2 @ c**2 + 2 * with_lower @ (c * np.roll(c, 1, axis=0))
+        covariance = -shared / (_of_level_below(df) * own_xx * _of_level_below(own_xx))
+
+        c = self.contrasts.T
+        contrast_variance = variance / own_xx**2 @ c**2 + 2 * covariance @ (c * np.roll(c, 1, axis=0))
+        truth, clusters = np.array(list(self.truth.values())), n3[:, None]
         return Approximation(
             bias=slope @ c / truth - 1,
-            se=np.sqrt(variance) / np.abs(truth),
-            df=np.repeat(top - 1, len(truth), axis=1),
-            units=np.minimum(top, 1 / (noise / own_xx**2 @ c**2)),
+            se=np.sqrt(contrast_variance) / np.abs(truth),
+            df=np.repeat(clusters - 1, len(truth), axis=1),
+            units=np.minimum(clusters, 1 / (xx_noise / own_xx**2 @ c**2)),
         )
 
     def study(self, condition: Condition) -> Study:
         """Return the study of one design."""
         size = block_size(condition["n3"]) if self.closed_form else 5
         conditions, populations = [{**condition, "effects": "planned"}], {"planned": self.population}
-        study = three_level_study(
-            "plan", conditions, populations, {"planned": self.method}, self.spread, size
-        )
+        methods = {"planned": (self.covariate, self.cov_type)}
+        study = three_level_study("plan", conditions, populations, methods, self.spread, size)
         if set(self.terms) <= set(TERMS):
             return study
-        fit = partial(_fit_contrasts, *self.method, self.terms, self.contrasts)
+        fit = partial(_fit_contrasts, self.covariate, self.cov_type, self.terms, self.contrasts)
         return replace(study, methods={"planned": fit}, truth=self.truth)
+
+
+def _of_level_below(values: Floats) -> Floats:
+    """Move `values` (designs, levels) up one level. Level 1 gets a filler, which only ever meets a zero."""
+    return np.roll(values, 1, axis=1)
 
 
 def _fit_contrasts(

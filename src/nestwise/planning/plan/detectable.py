@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from nestwise.planning.plan.targets import SURE, Targets
+from nestwise.planning.plan.targets import POWER, SURE, Targets
 
-_FIRST, _THEORY_ROUNDS = 0.3, 8
+_FIRST_GUESS = 0.3
+_THEORY_ROUNDS = 8
 _LARGEST = {"contextual": 0.95, "logistic": math.log(99)}  # and otherwise 9.9 SDs
 
 
@@ -24,18 +25,20 @@ def effects_to_try(
     `in_theory` gives an effect's power, and `simulated` does so from some replications. The probit of the
     power is nearly linear in the effect, so each value tells by what factor to change it.
     """
-    least, critical = targets.low[0], special.ndtri(1 - targets.alpha / 2)
-    powers = least + (SURE + np.arange(1, 5)) * math.sqrt(least * (1 - least) / reps)
-    aims, largest = critical + special.ndtri(powers.clip(max=0.998)), _LARGEST.get(model, 9.9)
-    natural = math.exp if model == "logistic" else float
+    target, critical = targets.low[POWER], special.ndtri(1 - targets.alpha / 2)
+    powers = target + (SURE + np.arange(1, 5)) * math.sqrt(target * (1 - target) / reps)
+    aims = critical + special.ndtri(powers.clip(max=0.998))  # the effects, in standard errors
+    largest = _LARGEST.get(model, 9.9)
+    as_effect = math.exp if model == "logistic" else float  # an odds ratio is searched on the log scale
 
-    def moved(size: float, power: float) -> float:
+    def rescaled(size: float, power: float) -> float:
         reached = critical + special.ndtri(np.clip(power, targets.alpha, 0.999))
         return min(size * aims[0] / reached, largest)
 
-    size = _FIRST
+    size = _FIRST_GUESS
     for _ in range(_THEORY_ROUNDS):
-        size = moved(size, in_theory(natural(size)))
+        size = rescaled(size, in_theory(as_effect(size)))
     for count in (reps // 4, reps):
-        size = moved(size, simulated(natural(size), count))
-    return [natural(own) for own in np.unique((size * aims / aims[0]).clip(max=largest))]
+        size = rescaled(size, simulated(as_effect(size), count))
+    sizes = np.unique((size * aims / aims[0]).clip(max=largest))
+    return [as_effect(size) for size in sizes]

@@ -1,6 +1,6 @@
 """How many clusters, of what size: `nw.plan`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -29,6 +29,12 @@ _OPTIONS = {
     "linear": ("slope_sd", "binary", "allocation", "r2", "dropout", "cov_type"),
     "logistic": ("prevalence", "slope_sd", "binary", "allocation", "dropout", "cov_type"),
     "twostep": ("slope_sd", "binary", "method", "cov_type"),
+}
+_SCENARIOS: dict[str, Callable[..., Scenario]] = {
+    "contextual": ContextualScenario,
+    "linear": LinearScenario,
+    "logistic": partial(TwoLevelScenario, "logistic"),
+    "twostep": partial(TwoLevelScenario, "twostep"),
 }
 _LEAST_REPS = 400
 
@@ -133,24 +139,30 @@ def plan(
     (True, ('power',), ['schools', 'pupils'])
     """
     choose("model", model, _OPTIONS)
-    offered = {"covariate": covariate, "x_icc": x_icc, "slope_sd": slope_sd, "binary": binary}
-    offered |= {"prevalence": prevalence, "method": method, "cov_type": cov_type}
-    offered |= {"allocation": allocation, "r2": r2, "dropout": dropout}
+    offered = {
+        "covariate": covariate,
+        "x_icc": x_icc,
+        "slope_sd": slope_sd,
+        "binary": binary,
+        "prevalence": prevalence,
+        "method": method,
+        "cov_type": cov_type,
+        "allocation": allocation,
+        "r2": r2,
+        "dropout": dropout,
+    }
     options: dict[str, Any] = {name: value for name, value in offered.items() if value is not None}
     if foreign := [name for name in options if name not in _OPTIONS[model]]:
         raise UsageError(f"A {model} plan takes no {listing(foreign)}. It takes {listing(_OPTIONS[model])}.")
     spread = number("spread", spread, 0, 0.95, "[]")
-    kind: Any = {"contextual": ContextualScenario, "linear": LinearScenario}.get(
-        model, partial(TwoLevelScenario, model)
-    )
-    unknown = [term for term, size in effects.items() if size is None] if isinstance(effects, Mapping) else []
+    unknown = _unknown_effect(effects, terms)
 
     def build(size: float = 0.5) -> Scenario:
-        known = {**effects, unknown[0]: size} if unknown else effects
-        return kind(known, unknown or terms, icc, spread, **options)
+        """Make the scenario, with `size` in the place of an unknown effect."""
+        if unknown is None:
+            return _SCENARIOS[model](effects, terms, icc, spread, **options)
+        return _SCENARIOS[model]({**effects, unknown: size}, unknown, icc, spread, **options)
 
-    if len(unknown) > 1 or (unknown and terms not in (None, unknown, unknown[0])):
-        raise UsageError("Leave only one effect as None, and leave out terms: the plan is for that effect.")
     scenario = build()
     targets = Targets.of(power, bias, coverage, alpha)
     space = design_space(scenario.levels, scenario.most_drawn, costs, sizes, budget, scenario.arms)
@@ -159,9 +171,10 @@ def plan(
         raise UsageError(
             f"reps must be a whole number of at least {_LEAST_REPS} to judge coverage, not {reps!r}."
         )
-    limits.within("replications", reps := int(reps), limits.PLANNED_REPS)
+    reps = int(reps)
+    limits.within("replications", reps, limits.PLANNED_REPS)
     if unknown and (len(space.designs) > 1 or power is None or budget is not None):
-        example = dict(zip(space.names, (40, 4, 20)[:: 4 - len(space.names)], strict=True))
+        example = dict(zip(space.names, (40, 4, 20) if len(space.names) == 3 else (40, 20), strict=True))
         raise UsageError(
             f"The smallest detectable effect needs a power, no budget and one design, as in sizes={example}."
         )
@@ -177,11 +190,13 @@ def plan(
 
     with threadpool_limits(1):  # the same sums, and so the same choices, on any number of cores
         # Every effect is confirmed on the same random numbers, so a second try is no second draw of luck.
-        for effect in effects_to_try(model, targets, reps, in_theory, simulated) if unknown else [0.0]:
+        to_try = effects_to_try(model, targets, reps, in_theory, simulated) if unknown else [0.0]
+        for effect in to_try:
             scenario = build(effect)
             theory = scenario.approximate(space.designs)
             outcome = Search(space, targets, theory, scenario.t_tests, partial(run, scenario), reps).run()
-            if targets.verdicts(outcome.trials[-1].values, outcome.trials[-1].errors)[0, POWER] == "met":
+            final = outcome.trials[-1]
+            if targets.verdicts(final.values, final.errors)[0, POWER] == "met":
                 break
     facts = scenario.facts | {"Analysis": f"{scenario.facts['Analysis']} at the {targets.alpha:g} level"}
     if spread:
@@ -191,7 +206,19 @@ def plan(
         if shares is not None:
             facts[name] = ", ".join(f"{n} {s:.0%}" for n, s in zip(space.names, shares, strict=True))
     found = report(outcome, space, targets, scenario.terms, facts)
-    return with_detectable(found, space, unknown[0], effect) if unknown else found
+    return with_detectable(found, space, unknown, effect) if unknown else found
+
+
+def _unknown_effect(effects: Any, terms: str | Collection[str] | None) -> str | None:
+    """Return the term whose effect was left as None, if there is one."""
+    if not isinstance(effects, Mapping):
+        return None  # the scenario refuses it
+    unknown = [term for term, size in effects.items() if size is None]
+    if not unknown:
+        return None
+    if len(unknown) > 1 or terms not in (None, unknown, unknown[0]):
+        raise UsageError("Leave only one effect as None, and leave out terms: the plan is for that effect.")
+    return unknown[0]
 
 
 def _simulate(
@@ -212,10 +239,12 @@ def _simulate(
     fits = simulate(study, reps, seed, progress=progress).fits[0]
     values = fits.values[[fits.pairs.index(("planned", term)) for term in scenario.terms]]
     truth = np.array([study.true_values(study.grid[0])[term] for term in scenario.terms])
-    wanted = [MEASURES.index(name) for name in ("power", "relative_bias", "coverage", "boundary_rate")]
-    table = performance(values, truth)[:, wanted]
+    at_95 = performance(values, truth)  # coverage is of 95% intervals, whatever the level of the tests
+    table = at_95[:, [MEASURES.index(name) for name in ("power", "relative_bias", "coverage")]]
+    measures, errors = table[..., 0], table[..., 1]
     # A study whose fit fails detects nothing, so power is a share of all replications.
-    rate, _, used = performance(values, truth, alpha)[:, wanted[POWER]].T
-    rate = np.nan_to_num(rate) * used / reps
-    table[:, POWER, 0], table[:, POWER, 1] = rate, np.sqrt(rate * (1 - rate) / reps)
-    return Probe(design, stage, reps, table[:, :3, 0], table[:, :3, 1], table[0, 3, 0], 1 - used.min() / reps)
+    power, _, used = performance(values, truth, alpha)[:, MEASURES.index("power")].T
+    power = np.nan_to_num(power) * used / reps
+    measures[:, POWER], errors[:, POWER] = power, np.sqrt(power * (1 - power) / reps)
+    boundary = at_95[0, MEASURES.index("boundary_rate"), 0]
+    return Probe(design, stage, reps, measures, errors, boundary, unusable=1 - used.min() / reps)

@@ -33,7 +33,9 @@ class LogisticTest:
         """The number of groups below which the jackknife itself is simulated."""
         if "z" not in self.terms:
             return 0
-        return _UNEVEN if "z" not in self.arms.binary else 0 if self.arms.share == 0.5 else MANY
+        if "z" not in self.arms.binary:
+            return _UNEVEN
+        return 0 if self.arms.share == 0.5 else MANY
 
     def describe(self) -> str:
         """Say what the default is simulated as."""
@@ -47,13 +49,23 @@ class LogisticTest:
     def inflation(self, groups: Floats, terms: Sequence[str]) -> Floats:
         """Return the jackknife's variance over the sandwich's (designs, terms), for so many `groups`."""
         groups = np.maximum(groups, 4)[:, None]
-        kurtosis = 1 + 0 * groups if "z" in self.arms.binary else 3 * (groups - 1) / (groups + 1)
-        of_z = [kurtosis if "z" in term else 0 * groups + ("x:z" in self.terms) for term in terms]
-        return (1 - 1 / groups) / (1 - (1 + np.hstack(of_z)) / groups) ** 2
+        kurtosis = 1 if "z" in self.arms.binary else 3 * (groups - 1) / (groups + 1)  # of z in a sample
+        # The leverage of the groups that inform a term: 1 / groups for the constant, and the rest from z.
+        leverage = np.empty((len(groups), len(terms)))
+        for j, term in enumerate(terms):
+            if term in ("z", "x:z"):
+                from_z = kurtosis
+            elif "x:z" in self.terms:
+                from_z = 1
+            else:
+                from_z = 0
+            leverage[:, [j]] = (1 + from_z) / groups
+        return (1 - 1 / groups) / (1 - leverage) ** 2
 
     def __call__(self, condition: Condition, samples: Samples) -> Estimates:
-        z, groups = samples.design(["x"] * self.random_slope), (samples.sizes > 0).sum(axis=1)
-        x, blocks = samples.design(self.terms), np.zeros(z.shape[-1], np.int64)
+        x, z = samples.design(self.terms), samples.design(["x"] if self.random_slope else [])
+        blocks = np.zeros(z.shape[-1], np.int64)
+        groups = (samples.sizes > 0).sum(axis=1)  # with dropout, their number differs between samples
         kinds = np.full(len(groups), self.cov_type, dtype=object)
         if self.cov_type == "auto":
             kinds[:] = np.select([groups >= MANY, groups >= self.stands_in_from], ["model", "robust"], "auto")
@@ -62,7 +74,7 @@ class LogisticTest:
             at = kinds == kind
             fits = fit_many(x[at], z[at], samples.y[at], samples.starts[at], blocks, cov_type=kind)
             out.status[at], out.coef[at], out.se[at], out.df[at] = fits.status, fits.coef, fits.se, fits.df
-            if kind == "robust" != self.cov_type:
+            if self.cov_type == "auto" and kind == "robust":  # the stand-in for the jackknife
                 out.se[at, 1:] *= np.sqrt(self.inflation(groups[at], self.terms))
                 out.df[at] = groups[at, None] - 1
         return Estimates(self.terms, out.coef[:, 1:], out.se[:, 1:], out.status, out.df[:, 1:])

@@ -109,18 +109,25 @@ def report(outcome: Outcome, space: Space, targets: Targets, terms: list[str], f
         }
     )
     unmet = (verdicts != "met").any(axis=0)
-    accepted = not np.delete(unmet, [] if space.budget is None else [POWER]).any()
     missed = (verdicts == "missed").any(axis=0)
-    binds = missed if missed.any() else unmet if unmet.any() else outcome.binding
+    faults = unmet if space.budget is None else np.delete(unmet, POWER)  # a budget may fall short on power
+    accepted = not faults.any()
+    if missed.any():
+        binds = missed
+    elif unmet.any():
+        binds = unmet
+    else:
+        binds = outcome.binding
     binding = tuple(np.array(MEASURES)[binds].tolist())
     sizes = dict(zip(space.names, space.designs[final.design].tolist(), strict=True))
     ends = zip(space.names, space.designs.min(axis=0), space.designs.max(axis=0), strict=True)
     facts = facts | {
         "Unit costs": ", ".join(f"{n} {c:,.10g}" for n, c in zip(space.names, space.unit_costs, strict=True)),
-        "In range": ", ".join(f"{a:,}{f' to {b:,}' * int(a < b)} {name}" for name, a, b in ends),
+        "In range": ", ".join(f"{a:,} to {b:,} {name}" if a < b else f"{a:,} {name}" for name, a, b in ends),
     }
     power = outcome.predicted[..., POWER].min(axis=1)
     designs = pd.DataFrame(space.designs, columns=space.names).assign(cost=space.costs, power=power)
+    best_of_cheaper = np.maximum.accumulate(np.append(-1, power[:-1]))  # the designs are sorted by cost
     return Plan(
         met=not unmet.any(),
         design=sizes if accepted else None,
@@ -133,7 +140,7 @@ def report(outcome: Outcome, space: Space, targets: Targets, terms: list[str], f
         reps=final.reps,
         trials=_trials(outcome, space, terms),
         alternatives=_alternatives(designs[outcome.eligible], space),
-        frontier=designs[power > np.maximum.accumulate(np.append(-1, power[:-1]))].reset_index(drop=True),
+        frontier=designs[power > best_of_cheaper].reset_index(drop=True),
         budget=space.budget,
         power_target=float(targets.low[POWER]) if targets.asked[POWER] else None,
         facts=facts,
@@ -165,9 +172,7 @@ def _verdict(
         f"the {row.measure} of {row.term} is {row.value:.3f} (target: {row.target})"
         for row in unmet.itertuples()
     )
-    listed = " and ".join(binding).replace(" and ", ", ", len(binding) // 3)
-    binds = f" The target{' that binds is' if len(binding) == 1 else 's that bind are'} {listed}."
-    binds *= bool(binding)
+    binds = _what_binds(binding)
     if accepted and space.budget is None:
         return f"The cheapest design found that meets every target: {design}.{binds}"
     if accepted:
@@ -178,6 +183,15 @@ def _verdict(
     scope = "in range" if space.budget is None else "in range and within the budget"
     fails = "meets" if (unmet["verdict"] == "missed").any() else "could be confirmed to meet"
     return f"No design {scope} {fails} every target.{binds} Among the closest is {design}: {shortfalls}."
+
+
+def _what_binds(binding: tuple[str, ...]) -> str:
+    if not binding:
+        return ""
+    *others, last = binding
+    if not others:
+        return f" The target that binds is {last}."
+    return f" The targets that bind are {', '.join(others)} and {last}."
 
 
 def _notes(outcome: Outcome, space: Space, accepted: bool, undecided: bool) -> tuple[str, ...]:

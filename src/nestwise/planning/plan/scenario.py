@@ -34,17 +34,25 @@ class Approximation:
     df: Floats
     units: Floats
 
+    @classmethod
+    def unbiased(cls, se: Floats, df: Floats, units: Floats) -> "Approximation":
+        """Make one with no bias, in which the same `units` (designs,) inform every term."""
+        return cls(np.zeros_like(se), se, df, np.broadcast_to(units[:, None], se.shape))
+
     def measures(self, alpha: float, t_tests: bool) -> Floats:
         """Return power, relative bias and coverage (designs, terms, 3)."""
         distinct, position = np.unique(self.df.round(), return_inverse=True)
+        test_df = distinct if t_tests else np.full_like(distinct, np.inf)
 
         def beyond(shift: Floats, level: float) -> Floats:
             """The chance that a noncentral t is significant, by its normal approximation."""
-            critical = special.stdtrit(distinct if t_tests else np.inf + distinct, 1 - level / 2)[position]
-            centre, scale = critical * (1 - 0.25 / self.df), np.sqrt(1 + critical**2 / (2 * self.df))
+            critical = special.stdtrit(test_df, 1 - level / 2)[position]
+            centre = critical * (1 - 0.25 / self.df)
+            scale = np.sqrt(1 + critical**2 / (2 * self.df))
             return special.ndtr((shift - centre) / scale) + special.ndtr((-shift - centre) / scale)
 
-        power, coverage = beyond((1 + self.bias) / self.se, alpha), 1 - beyond(self.bias / self.se, 0.05)
+        power = beyond((1 + self.bias) / self.se, alpha)
+        coverage = 1 - beyond(self.bias / self.se, 0.05)
         return np.stack([power, self.bias, coverage], axis=-1)
 
 
@@ -88,7 +96,12 @@ def planned_terms(
     for name in effects:
         choose("A key of effects", name, known)
     real = [term for term in known if effects.get(term, null) != null]
-    chosen = real if terms is None else [terms] if isinstance(terms, str) else list(dict.fromkeys(terms))
+    if terms is None:
+        chosen = real
+    elif isinstance(terms, str):
+        chosen = [terms]
+    else:
+        chosen = list(dict.fromkeys(terms))
     for term in chosen:
         choose("terms", term, known)
     if not chosen or set(chosen) - set(real):
@@ -120,6 +133,17 @@ def slope_variance(slope_sd: float | None, needed: bool) -> float:
             "unexplained, on the scale of the effects. Power depends on it as much as on the effect."
         )
     return number("slope_sd", 0 if slope_sd is None else slope_sd, 0, 10, "[)") ** 2
+
+
+def typical_sizes(mean: Floats, spread: float) -> Floats:
+    """Return five group sizes (5, designs) that stand for those within the share `spread` of the `mean`."""
+    return mean + np.floor(spread * mean) * np.linspace(-0.8, 0.8, 5)[:, None]
+
+
+def describe_tests(cov_type: str, t_tests: bool) -> str:
+    """Name the planned tests, as in "model-based t tests"."""
+    errors = "model-based" if cov_type == "model" else cov_type
+    return f"{errors} {'t' if t_tests else 'z'} tests"
 
 
 def block_size(values: int, most: int = 250) -> int:

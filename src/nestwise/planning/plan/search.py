@@ -15,9 +15,12 @@ from nestwise.planning.plan.targets import BIAS, POWER, SURE, Targets
 _AIM = SURE + 1  # Monte Carlo errors inside each target, so that most choices are confirmed
 _HOPE = 1.5  # standard deviations by which a design that is little known may beat its prediction
 _CAUTION = -0.5  # the same for the choice: the best of many noisy predictions is too good (winner's curse)
-# A design that misses the aim by up to _GAMBLE errors is tried first, if it is that much better.
-_GAMBLE, _GAMBLES, _WORTH_A_GAMBLE = 1.5, 3, 0.1
-_CONFIRMATIONS, _FIRST_ROUNDS, _LATER_ROUNDS = 8, 24, 4
+# A design that misses the aim by up to _GAMBLE errors is tried first, if it is _WORTH_A_GAMBLE better.
+_GAMBLE = 1.5
+_WORTH_A_GAMBLE = 0.1
+_MOST_GAMBLES = 3
+_MOST_CONFIRMATIONS = 8
+_FIRST_ROUNDS, _LATER_ROUNDS = 24, 4  # of exploring, before the first confirmation and before each other
 _MOST_EXTENSION = 25  # times the replications asked for, where bias or coverage is too noisy to judge
 
 # Takes a design's number, a stream's number, the replications and the stage.
@@ -62,7 +65,9 @@ class Search:
         self.space, self.targets, self.simulator, self.reps = space, targets, simulator, reps
         self.se = theory.se
         self.surface = Emulator(space.designs, theory.measures(targets.alpha, t_tests), theory.units)
-        self.required = targets.asked & ((np.arange(3) != POWER) | (space.budget is None))
+        self.required = targets.asked
+        if space.budget is not None:
+            self.required[POWER] = False  # power is then maximised
         self.aim = np.full(3, _AIM)
         self.open = np.ones(len(space.designs), dtype=bool)
         self.trials: list[Probe] = []
@@ -70,10 +75,10 @@ class Search:
 
     def run(self) -> Outcome:
         """Search and confirm, until a design holds or none is left that might."""
-        for attempt in range(_CONFIRMATIONS):
+        for attempt in range(_MOST_CONFIRMATIONS):
             self._explore(_LATER_ROUNDS if attempt else _FIRST_ROUNDS)
             design, gamble = self._best(_CAUTION), self._best(ease=_GAMBLE)
-            if attempt < _GAMBLES and self._loss()[gamble] < self._loss()[design] - _WORTH_A_GAMBLE:
+            if attempt < _MOST_GAMBLES and self._loss()[gamble] < self._loss()[design] - _WORTH_A_GAMBLE:
                 design = gamble
             eligible, binding = self._eligible(), self._binding(design)
             trial = self._confirm(design)
@@ -84,9 +89,10 @@ class Search:
             # A design is confirmed once only, and each failure raises the aim: no passing by persistence.
             self.open[design] = False
             self.aim += failed
-            if finished := not (failed.any() and self._eligible(_GAMBLE).any()):
+            worth_another = bool(failed.any() and self._eligible(_GAMBLE).any())
+            if not worth_another:
                 break
-        return Outcome(self.trials, not finished, self.mean, eligible, binding)
+        return Outcome(self.trials, worth_another, self.mean, eligible, binding)
 
     def _update(self) -> None:
         """Predict each measure, its doubt, and the Monte Carlo error that a confirmation would have."""
@@ -115,7 +121,7 @@ class Search:
         """Return the best design that reaches the aim; failing that, one of those that come closest."""
         short = self._shortfall(hope, ease) / np.minimum(self.targets.resolution * 10, 0.2)
         distance = (short / (1 + short)).sum(axis=(1, 2))
-        if not distance[self.open].all():
+        if (distance[self.open] == 0).any():
             near = distance == 0
         else:  # meet as many targets as can be met, so that those left are the ones that bind
             distance += (short > 0).sum(axis=(1, 2))
@@ -133,9 +139,11 @@ class Search:
             self._update()
 
     def _in_doubt(self, design: int) -> bool:
+        """Tell whether a design is near a target, and known much less well than a confirmation would tell."""
         sd, error = self.sd[design], self.error[design]
         close = (np.abs(self.slack[design] - self.aim * error) < 2 * sd) & self.required
-        close[:, POWER] |= self.space.budget is not None
+        if self.space.budget is not None:
+            close[:, POWER] = True
         return bool((close & (sd > 1.4 * error)).any())
 
     def _confirm(self, design: int) -> Probe:
@@ -149,12 +157,13 @@ class Search:
         excess = np.max(trial.errors / self.targets.resolution, where=undecided, initial=0)
         if excess <= 1:
             return trial
-        times = min(math.ceil(excess**2), _MOST_EXTENSION)
-        return self.simulator(design, stream, self.reps * times, "confirmation")
+        factor = min(math.ceil(excess**2), _MOST_EXTENSION)
+        return self.simulator(design, stream, self.reps * factor, "confirmation")
 
     def _binding(self, design: int) -> np.ndarray:
         """Tell for each target whether a design that misses it alone beats `design`."""
-        short, loss = self._shortfall().max(axis=1) > 0, self._loss()
+        short = self._shortfall().max(axis=1) > 0
+        loss = self._loss()
         alone = [short[:, measure] & (short.sum(axis=1) == 1) for measure in range(3)]
         best = np.array([loss.min(where=allowed, initial=np.inf) for allowed in alone])
         return (best < loss[design] - 0.01) & self.required

@@ -59,9 +59,14 @@ class Space:
 
     def describe(self, design: Integers) -> str:
         """Put a design into words, such as "40 schools, each with 12 pupils"."""
-        arms = {name: " ({:,} treated, {:,} control)".format(*n) for name, n in self.by_arm(design).items()}
-        levels = zip(design, self.names, strict=True)
-        return ", each with ".join(f"{n:,} {name}{arms.get(name, '')}" for n, name in levels)
+        arms, parts = self.by_arm(design), []
+        for n, name in zip(design, self.names, strict=True):
+            words = f"{n:,} {name}"
+            if name in arms:
+                treated, control = arms[name]
+                words += f" ({treated:,} treated, {control:,} control)"
+            parts.append(words)
+        return ", each with ".join(parts)
 
 
 def design_space(
@@ -79,13 +84,17 @@ def design_space(
     names, unit_costs = _costs(costs, len(levels))
     if not isinstance(sizes, Mapping | None):
         raise UsageError(f"sizes must be a dict, such as {{{names[-1]!r}: (5, 30)}}, not {sizes!r}.")
-    for name in (sizes := dict(sizes or {})):
+    sizes = sizes or {}
+    for name in sizes:
         choose("A key of sizes", name, names)
     wanted = [_sizes(n, sizes.get(n, level.usual), level) for n, level in zip(names, levels, strict=True)]
-    ladders, arms, free = _ladders(wanted), arms or Arms(), [isinstance(own, tuple) for own in wanted]
-    for level in (level for level in arms.levels.values() if free[level]):
-        rungs = ladders[level]  # a thinned ladder may hold few even sizes
-        ladders[level] = np.union1d(rungs, np.minimum(rungs + rungs % 2, rungs[-1]))
+    ladders = _ladders(wanted)
+    arms = arms or Arms()
+    free = [isinstance(given, tuple) for given in wanted]  # a range, and not a list of sizes
+    for level in arms.levels.values():
+        if free[level]:  # equal arms need even sizes, of which a thinned ladder may hold few
+            rungs = ladders[level]
+            ladders[level] = np.union1d(rungs, np.minimum(rungs + rungs % 2, rungs[-1]))
     designs = np.stack(np.meshgrid(*ladders, indexing="ij"), axis=-1).reshape(-1, len(levels))
     designs = designs[arms.possible(designs, free)]
 
@@ -153,12 +162,16 @@ def _ladders(wanted: Sequence[tuple[int, int] | Integers]) -> list[Integers]:
     limits.within("listed designs", listed, limits.PLANNED_DESIGNS, "Give a range as a pair (fewest, most).")
     for turn in itertools.count():
         steps = 0.002 * 1.2**turn * np.array([1, 12, 12])
-        ladders = [_ladder(s, step) if isinstance(s, tuple) else s for s, step in zip(wanted, steps)]  # noqa: B905
+        ladders = [
+            _ladder(sizes, step) if isinstance(sizes, tuple) else sizes
+            for sizes, step in zip(wanted, steps, strict=False)
+        ]
         if math.prod(map(len, ladders)) <= _LADDER_DESIGNS or steps[0] > 0.05:
             break
     return ladders
 
 
 def _ladder(ends: tuple[int, int], step: float) -> Integers:
+    """Return whole numbers between the `ends` whose logarithms are about `step` apart."""
     rungs = np.geomspace(*ends, 2 + int(math.log(ends[1] / ends[0]) / step))
     return np.unique(np.rint(rungs).astype(np.int64))

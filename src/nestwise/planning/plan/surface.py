@@ -55,16 +55,22 @@ class Emulator:
         if not trials:
             return mean, sd
         tried, trial_of = np.unique([trial.design for trial in trials], return_inverse=True)
-        values, errors = np.array([(trial.values, trial.errors) for trial in trials]).swapaxes(0, 1)
+        values = np.array([trial.values for trial in trials])
+        errors = np.array([trial.errors for trial in trials])
         reps = np.array([trial.reps for trial in trials])[:, None, None]
-        precision = np.nan_to_num(1 / (errors**2 + 1 / reps**2))  # a rate of 0 or 1 has an error too
-        pool = (trial_of == np.arange(len(tried))[:, None]).astype(float)
-        weight = np.tensordot(pool, precision, 1) + 1e-9
-        observed = np.tensordot(pool, precision * np.nan_to_num(values), 1) / weight
-        residual, noise = (observed - mean[tried]) / sd[tried], 1 / (weight * sd[tried] ** 2)
 
+        # Average the trials of each design, weighted by their precision.
+        precision = np.nan_to_num(1 / (errors**2 + 1 / reps**2))  # a rate of 0 or 1 has an error too
+        membership = (trial_of == np.arange(len(tried))[:, None]).astype(float)
+        weight = np.tensordot(membership, precision, 1) + 1e-9
+        observed = np.tensordot(membership, precision * np.nan_to_num(values), 1) / weight
+        # The formula's error there, and the variance of the simulation's, in units of the error expected.
+        residual = (observed - mean[tried]) / sd[tried]
+        noise = 1 / (weight * sd[tried] ** 2)
+
+        # The correlation of each design's error with those of the tried ones. All share 30% of it.
         near = 0.3 + 0.7 * np.exp(-0.5 * cdist(self.places, self.places[tried], "sqeuclidean"))
-        for term, measure in np.ndindex(mean.shape[1:]):
+        for term, measure in np.ndindex(mean.shape[1:]):  # the normal distribution, given the residuals
             at = (slice(None), term, measure)
             scale, whiten = _likeliest(near[tried], residual[at], noise[at])
             loadings = near @ (scale * whiten.T)
@@ -81,5 +87,7 @@ def _likeliest(near: Floats, residual: Floats, noise: Floats) -> tuple[float, Fl
     for inflation in _INFLATIONS:
         whiten = np.linalg.inv(np.linalg.cholesky(inflation**2 * near + np.diag(noise + 1e-6)))
         deviance = np.sum((whiten @ residual) ** 2) - 2 * np.log(whiten.diagonal()).sum()
-        fits.append((deviance + 2 * np.log(inflation), inflation**2, whiten))
-    return min(fits, key=lambda fit: fit[0])[1:]
+        penalised = deviance + 2 * np.log(inflation)  # a larger error must earn its place
+        fits.append((penalised, inflation**2, whiten))
+    _, variance, whiten = min(fits, key=lambda fit: fit[0])
+    return variance, whiten

@@ -22,8 +22,11 @@ def number(name: str, value: Any, low: float, high: float, ends: str = "()") -> 
         found = float(value)
         if low < found < high or (found == low and ends[0] == "[") or (found == high and ends[1] == "]"):
             return found
-    bounds = [f"{'at least' if ends[0] == '[' else 'above'} {low:g}"] * math.isfinite(low)
-    bounds += [f"{'at most' if ends[1] == ']' else 'below'} {high:,g}"] * math.isfinite(high)
+    bounds = []
+    if math.isfinite(low):
+        bounds.append(f"at least {low:g}" if ends[0] == "[" else f"above {low:g}")
+    if math.isfinite(high):
+        bounds.append(f"at most {high:,g}" if ends[1] == "]" else f"below {high:,g}")
     raise UsageError(f"{name} must be a number {' and '.join(bounds)}, not {value!r}.")
 
 
@@ -88,7 +91,14 @@ class Targets:
 
     def describe(self, measure: int) -> str:
         """Put one target into words."""
+        if not self.asked[measure]:
+            return "none"
+        wording = {
+            POWER: "at least {low:{spec}}",
+            BIAS: "within ±{high:{spec}}",
+            COVERAGE: "{low:{spec}} to {high:{spec}}",
+        }
         low, high = self.low[measure], self.high[measure]
-        words = f"at least {low:.2f}", f"within ±{high:.2f}", f"{low:.2f} to {high:.2f}"
-        exact = f"at least {low:g}", f"within ±{high:g}", f"{low:g} to {high:g}"
-        return max(words[measure], exact[measure], key=len) if self.asked[measure] else "none"
+        two_decimals = wording[measure].format(low=low, high=high, spec=".2f")
+        in_full = wording[measure].format(low=low, high=high, spec="g")
+        return in_full if len(in_full) > len(two_decimals) else two_decimals

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -15,10 +14,17 @@ from nestwise.errors import choose
 from nestwise.estimators import edv
 from nestwise.estimators.estimate import MANY
 from nestwise.inference.sandwich import BATCH_COV_TYPES
-from nestwise.numerics.arrays import Integers
+from nestwise.numerics.arrays import Floats, Integers
 from nestwise.planning.plan.arms import Arms
 from nestwise.planning.plan.logistic import LogisticTest
-from nestwise.planning.plan.scenario import Approximation, block_size, planned_terms, slope_variance
+from nestwise.planning.plan.scenario import (
+    Approximation,
+    block_size,
+    describe_tests,
+    planned_terms,
+    slope_variance,
+    typical_sizes,
+)
 from nestwise.planning.plan.space import SizeRange
 from nestwise.planning.plan.targets import by_level, number
 from nestwise.simulation.populations.two_level import TERMS, Samples, TwoLevel
@@ -48,91 +54,129 @@ class TwoLevelScenario:
         method: str = "fgls1",
         cov_type: str | None = None,
     ) -> None:
-        self.model, odds = model, model == "logistic"
-        cov_type = ("auto" if odds else "model") if cov_type is None else cov_type
+        self.logistic = logistic = model == "logistic"
+        if cov_type is None:
+            cov_type = "auto" if logistic else "model"
         choose("method", method, edv.WEIGHTINGS)
-        choose("cov_type", cov_type, ("auto", *BATCH_COV_TYPES) if odds else edv.IN_BATCHES)
-        self.terms = planned_terms(effects, terms, TERMS if odds else ("x", "x:z"), null=float(odds))
-        tau11, self.random_slope = (
-            slope_variance(slope_sd, not odds or "x:z" in effects),
-            slope_sd is not None,
-        )
-        needed = set(TERMS) if "x:z" in effects or not odds else {*effects, *("x" * self.random_slope)}
-        fitted = [term for term in TERMS if term in needed]
-        self.arms = arms = Arms.of(binary, allocation, "zx", fitted)
-        if odds:
+        choose("cov_type", cov_type, ("auto", *BATCH_COV_TYPES) if logistic else edv.IN_BATCHES)
+        if logistic:
+            self.terms = planned_terms(effects, terms, TERMS, null=1.0)
+        else:
+            self.terms = planned_terms(effects, terms, ("x", "x:z"))
+        every_term = not logistic or "x:z" in effects
+        tau11 = slope_variance(slope_sd, needed=every_term)
+        self.random_slope = slope_sd is not None
+        fitted = [t for t in TERMS if every_term or t in effects or (t == "x" and self.random_slope)]
+        self.arms = Arms.of(binary, allocation, "zx", fitted)
+
+        icc = number("icc", icc, 0, 1, "[)")
+        if logistic:
             slopes = {t: math.log(number(f"The odds ratio of {t}", e, 0, 100)) for t, e in effects.items()}
+            tau00 = icc / (1 - icc) * math.pi**2 / 3
+            intercept, residual = _intercept(prevalence, tau00), None
         else:
             slopes = {t: number(f"The effect of {t}, in SDs,", e, -10, 10) for t, e in effects.items()}
-        icc = number("icc", icc, 0, 1, "[)")
-        tau00 = icc / (1 - icc) * math.pi**2 / 3 if odds else icc
-        intercept, lost = _intercept(prevalence, tau00) if odds else 0.0, by_level("dropout", dropout, 2)
-        self.population = replace(
-            TwoLevel(intercept, slopes, tau00, tau11, None if odds else 1 - icc, arms.binary, spread),
-            treated=arms.share,
-            groups_kept=1 - lost[0],
-            share_kept=1 - lost[1],
+            tau00, intercept, residual = icc, 0.0, 1 - icc
+        groups_lost, individuals_lost = by_level("dropout", dropout, 2)
+        self.population = TwoLevel(
+            intercept,
+            slopes,
+            intercept_variance=tau00,
+            slope_variance=tau11,
+            residual_variance=residual,
+            binary=self.arms.binary,
+            spread=spread,
+            treated=self.arms.share,
+            groups_kept=1 - groups_lost,
+            share_kept=1 - individuals_lost,
         )
 
-        self.t_tests, self.refits = not odds or cov_type in ("auto", "jackknife"), cov_type == "jackknife"
-        tests = f"{'model-based' if cov_type == 'model' else cov_type} {'t' if self.t_tests else 'z'} tests"
-        if odds:
-            self.fit: Any = LogisticTest(tuple(fitted), self.random_slope, cov_type, arms)
-            formula = f"y ~ {' + '.join(fitted)} + ({'1 + x' if self.random_slope else '1'} | group)"
-            analysis = (
-                f"{formula}, logistic, by quadrature, {'default tests' if cov_type == 'auto' else tests}"
-            )
-            least = 3 if self.random_slope else 2
-            self.levels = [SizeRange(5, 20_000, (10, 2000)), SizeRange(least, 1_000_000, (least, 200))]
+        self.jackknife = cov_type == "jackknife"
+        self.t_tests = not logistic or cov_type in ("auto", "jackknife")
+        self.facts: dict[str, str] = {}
+        population = f"ICC {icc:.3g}"
+        if self.random_slope:
+            population += f", SD of the slopes {slope_sd:.3g}"
+        if logistic:
+            self._plan_logistic(fitted, cov_type)
+            self.facts["Odds ratios"] = self.arms.describe(effects)
+            self.facts["Population"] = f"{population}, prevalence {prevalence:.3g}"
         else:
-            self.fit = partial(_two_steps, method, cov_type)
-            analysis = f"two steps: y ~ x in each group, then the slopes on z by {method}, {tests}"
-            least = next(n for n in count(4) if n - int(spread * n) >= 4)
-            self.levels = [
-                SizeRange(5, 20_000, (10, 500)),
-                SizeRange(least, 1_000_000, (max(least, 10), 5000 + least)),
-            ]
-        self.most_drawn = (2, limits.PLANNED_BINARY_ROWS) if odds else (1, self.levels[0].most)
-        self.reps = 1000 if self.refits else 2000 if odds else 10_000
-        self.facts = {
-            "Analysis": analysis,
-            **({"Default tests": self.fit.describe()} if cov_type == "auto" else {}),
-            "Odds ratios" if odds else "Effects, in SDs": arms.describe(effects),
-            "Population": f"ICC {icc:.3g}"
-            + (f", SD of the slopes {slope_sd:.3g}" if self.random_slope else "")
-            + (f", prevalence {prevalence:.3g}" if odds else ""),
-        }
+            self._plan_two_steps(method, cov_type)
+            self.facts["Effects, in SDs"] = self.arms.describe(effects)
+            self.facts["Population"] = population
+
+    def _plan_logistic(self, fitted: list[str], cov_type: str) -> None:
+        """Set the analysis, the sizes that it allows and the replications that it can afford."""
+        self.fit: Any = LogisticTest(tuple(fitted), self.random_slope, cov_type, self.arms)
+        least = 3 if self.random_slope else 2
+        self.levels = [SizeRange(5, 20_000, (10, 2000)), SizeRange(least, 1_000_000, (least, 200))]
+        self.most_drawn = (2, limits.PLANNED_BINARY_ROWS)
+        self.reps = 1000 if self.jackknife else 2000
+        formula = f"y ~ {' + '.join(fitted)} + ({'1 + x' if self.random_slope else '1'} | group)"
+        tests = "default tests" if cov_type == "auto" else describe_tests(cov_type, self.t_tests)
+        self.facts["Analysis"] = f"{formula}, logistic, by quadrature, {tests}"
+        if cov_type == "auto":
+            self.facts["Default tests"] = self.fit.describe()
+
+    def _plan_two_steps(self, method: str, cov_type: str) -> None:
+        """Do the same for two steps, where even the smallest group needs four rows."""
+        self.fit = partial(_two_steps, method, cov_type)
+        least = next(n for n in count(4) if n - int(self.population.spread * n) >= 4)
+        self.levels = [
+            SizeRange(5, 20_000, (10, 500)),
+            SizeRange(least, 1_000_000, (max(least, 10), 5000 + least)),
+        ]
+        self.most_drawn = (1, self.levels[0].most)
+        self.reps = 1000 if self.jackknife else 10_000
+        tests = describe_tests(cov_type, self.t_tests)
+        self.facts["Analysis"] = f"two steps: y ~ x in each group, then the slopes on z by {method}, {tests}"
 
     def approximate(self, designs: Integers) -> Approximation:
         """Treat each group's intercept and slope as one noisy observation; linearise a binary outcome."""
-        truth, (vx, vz) = self.population, map(self.arms.variance, "xz")
+        truth = self.population
+        vx, vz = self.arms.variance("x"), self.arms.variance("z")
         groups, size = np.maximum(designs * (truth.groups_kept, truth.share_kept), (3.5, 1.5)).T
         residual = truth.residual_variance
-        if residual is None:
+        if residual is None:  # the variance of a row's log odds is 1 / E[p (1 - p)]
             fixed = [truth.slopes.get(t, 0) ** 2 * v for t, v in zip(TERMS, (vx, vz, vx * vz), strict=True)]
             sd = math.sqrt(sum(fixed) + truth.intercept_variance + vx * truth.slope_variance)
             chance = special.expit(truth.intercept + sd * _NODES)
             residual = 1 / np.mean(chance * (1 - chance))
-        n = size + np.floor(truth.spread * size) * np.linspace(-0.8, 0.8, 5)[:, None]
-        reliability = truth.intercept_variance / (truth.intercept_variance + residual / n)
-        lost = 0 if "x" in truth.binary else 2 if self.model == "twostep" else reliability
-        of_level = np.mean(1 / (truth.intercept_variance + residual / n), axis=0)
-        of_slope = np.mean(1 / (truth.slope_variance + residual / (vx * (n - lost))), axis=0)
-        of_z = vz * (groups if "z" in truth.binary else groups - 2)
-        information = {"x": of_slope * groups, "z": of_level * of_z, "x:z": of_slope * of_z}
+        n = typical_sizes(size, truth.spread)
+
+        # The rows that a group's slope loses because its values of x are drawn, and not set.
+        rows_lost: Floats | int
+        if "x" in truth.binary:
+            rows_lost = 0
+        elif self.logistic:
+            rows_lost = truth.intercept_variance / (truth.intercept_variance + residual / n)
+        else:
+            rows_lost = 2
+        mean_precision = np.mean(1 / (truth.intercept_variance + residual / n), axis=0)
+        slope_precision = np.mean(1 / (truth.slope_variance + residual / (vx * (n - rows_lost))), axis=0)
+        z_squares = vz * (groups if "z" in truth.binary else groups - 2)
+        information = {
+            "x": slope_precision * groups,
+            "z": mean_precision * z_squares,
+            "x:z": slope_precision * z_squares,
+        }
         se = np.stack([information[t] ** -0.5 / abs(truth.slopes[t]) for t in self.terms], axis=1)
-        pooled = not (self.random_slope or self.refits)
-        df = [groups * (size - 1) - 1 if pooled and term == "x" else groups - 2 for term in self.terms]
-        units = np.minimum(groups, groups * size / residual)
-        if self.model == "logistic" and self.fit.cov_type == "auto":
+
+        x_tested_inside = not (self.random_slope or self.jackknife)
+        df = [groups * (size - 1) - 1 if x_tested_inside and t == "x" else groups - 2 for t in self.terms]
+        if self.logistic and self.fit.cov_type == "auto":
             few, inflation = groups < MANY, self.fit.inflation(groups, self.terms)
             se = se * np.where(few[:, None], inflation**0.25, 1)  # the sandwich's own bias undoes the rest
             df = [np.where(few, groups - 2, 1e4)] * len(df)
-        return Approximation(0 * se, se, np.stack(df, axis=1), 0 * se + units[:, None])
+        return Approximation.unbiased(se, np.stack(df, axis=1), np.minimum(groups, groups * size / residual))
 
     def study(self, condition: Condition) -> Study:
         """Return the study of one design."""
-        rows = condition["n2"] * (condition["n1"] if self.model == "logistic" else 3)
+        if self.logistic:
+            rows, most = condition["n2"] * condition["n1"], 50
+        else:
+            rows, most = condition["n2"] * 3, 250  # pseudo-rows
         return Study(
             "plan",
             [condition],
@@ -140,7 +184,7 @@ class TwoLevelScenario:
             {"planned": self.fit},
             {term: self.population.slopes[term] for term in self.terms},
             batched=True,
-            block_size=block_size(rows, 5 if self.refits else 50 if self.model == "logistic" else 250),
+            block_size=block_size(rows, 5 if self.jackknife else most),
             to_frame=self.population.to_frame,
         )
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.numerics.arrays import Floats, Integers
-from nestwise.simulation.populations.two_level import in_turn, pseudo_rows
+from nestwise.simulation.populations.two_level import expand_rows, in_turn, pseudo_rows, uneven_sizes
 from nestwise.simulation.study import Condition
 
 
@@ -75,27 +75,22 @@ class Linear:
 
     def draw(self, condition: Condition, rng: np.random.Generator, size: int) -> CellSamples:
         """Draw `size` samples, in a time that does not depend on n1."""
-        depth, n1, reach = len(self.variances), condition["n1"], int(self.spread * condition["n1"])
-        shape = size, condition[f"n{depth}"], condition["n2"] if depth == 3 else 1
-        upper = [(*shape[:2], 1, 1, 1), (*shape, 1, 1)][: depth - 1]
-        sizes = rng.integers(n1 - reach, n1 + reach + 1, (*shape, 1))
-        if arms := "x" in self.slopes and "x" in self.binary:
-            treated = np.floor(self.treated * sizes + 0.5).astype(np.int64)
-            sizes = np.concatenate([treated, sizes - treated], axis=-1)
-        if self.dropout[-1]:
-            sizes = rng.binomial(sizes, 1 - self.dropout[-1])
-        for units, chance in zip(upper, self.dropout, strict=False):
-            sizes = sizes * (rng.random(units[:-1]) >= chance)
-
-        names = ["one", *["x"] * ("x" in self.slopes and not arms), *["c1"] * bool(self.explained[-1]), "y"]
-        columns = dict(zip(names, np.moveaxis(pseudo_rows(sizes, len(names), rng), -1, 0), strict=True))
+        depth = len(self.variances)
+        tops, groups = condition[f"n{depth}"], condition["n2"] if depth == 3 else 1
+        # The shape of a variable of each upper level, which broadcasts over the cells and their pseudo-rows.
+        upper_shapes = [(size, tops, 1, 1, 1)]
+        if depth == 3:
+            upper_shapes.append((size, tops, groups, 1, 1))
+        sizes = self._draw_sizes(condition["n1"], upper_shapes, rng)
+        columns = self._draw_individuals(sizes, rng)
         one, y = columns["one"], columns["y"] * np.sqrt(self.variances[-1] * (1 - self.explained[-1]))
-        if arms:
-            columns["x"] = one * np.array([[0.5], [-0.5]])
-        for level, (name, units) in enumerate(zip("zw", upper, strict=False)):
-            values, covariate, effect = rng.standard_normal((3, *units))
+
+        for level, shape in enumerate(upper_shapes):
+            name = "z" if level == 0 else "w"
+            values, covariate, effect = rng.standard_normal((3, *shape))
             if name in self.binary:
-                values = in_turn(np.arange(units[1 + level]), self.treated).reshape(-1, *[1] * (3 - level))
+                units = shape[1 + level :]
+                values = in_turn(np.arange(units[0]), self.treated).reshape(units)
             if name in self.slopes:
                 columns[name] = one * values
             if name == "z" and "x:z" in self.slopes:
@@ -103,26 +98,57 @@ class Linear:
             if self.explained[level]:
                 columns[f"c{depth - level}"] = one * covariate
             y += one * (effect * np.sqrt(self.variances[level] * (1 - self.explained[level])))
-        for name in self.covariates:
-            y += columns[name] * np.sqrt(self.variances[-int(name[1])] * self.explained[-int(name[1])])
+        for level in reversed(range(depth)):
+            if self.explained[level]:
+                y += columns[f"c{depth - level}"] * np.sqrt(self.variances[level] * self.explained[level])
         if self.varying:
-            y += columns[self.varying] * rng.normal(0, np.sqrt(self.slope_variance), upper[0])
-        return CellSamples(columns | {"y": y + sum(b * columns[t] for t, b in self.slopes.items())}, sizes)
+            y += columns[self.varying] * rng.normal(0, np.sqrt(self.slope_variance), upper_shapes[0])
+        columns["y"] = y + sum(slope * columns[term] for term, slope in self.slopes.items())
+        return CellSamples(columns, sizes)
 
     def to_frame(self, condition: Condition, samples: CellSamples, index: int) -> pd.DataFrame:
         """Return rows that have the same fit as one sample's pseudo-rows."""
-        rng, names, parts = np.random.default_rng(index), sorted(set(samples.columns) - {"one", "x:z"}), []
+        rng = np.random.default_rng(index)
+        names = sorted(set(samples.columns) - {"one", "x:z"})
         factors = np.stack([samples.columns[name][index] for name in names], axis=-1)
-        for cell, n in np.ndenumerate(samples.sizes[index]):
+        parts = []
+        for (top, group, arm), n in np.ndenumerate(samples.sizes[index]):
             if n:
-                others = rng.standard_normal((n, len(factors[cell]) - 1))
-                basis, triangle = np.linalg.qr(np.column_stack([np.ones(n), others]))
-                rows = basis * np.sign(triangle.diagonal()) @ factors[cell][:n]
-                parts.append(np.column_stack([np.tile(np.add(cell[:2], 1), (n, 1)), rows]))
+                factor = factors[top, group, arm]
+                rows = expand_rows(factor, rng.standard_normal((n, len(factor) - 1)))
+                parts.append(np.column_stack([np.tile([top + 1, group + 1], (n, 1)), rows]))
         frame = pd.DataFrame(np.concatenate(parts), columns=["cluster", "group", *names])
         frame = frame.astype({"cluster": int, "group": int})
-        return (
-            frame
-            if len(self.variances) == 3
-            else frame.drop(columns="group").rename(columns={"cluster": "group"})
-        )
+        if len(self.variances) == 3:
+            return frame
+        return frame.drop(columns="group").rename(columns={"cluster": "group"})
+
+    @property
+    def _arms_in_groups(self) -> bool:
+        return "x" in self.slopes and "x" in self.binary
+
+    def _draw_sizes(self, n1: int, upper_shapes: list[tuple], rng: np.random.Generator) -> Integers:
+        """Return the individuals that stay in each cell."""
+        sizes = uneven_sizes(n1, self.spread, upper_shapes[-1][:-1], rng)
+        if self._arms_in_groups:
+            treated = np.floor(self.treated * sizes + 0.5).astype(np.int64)
+            sizes = np.concatenate([treated, sizes - treated], axis=-1)
+        if self.dropout[-1]:
+            sizes = rng.binomial(sizes, 1 - self.dropout[-1])
+        for shape, chance in zip(upper_shapes, self.dropout[:-1], strict=True):
+            sizes = np.where(rng.random(shape[:-1]) >= chance, sizes, 0)
+        return sizes
+
+    def _draw_individuals(self, sizes: Integers, rng: np.random.Generator) -> dict[str, Floats]:
+        """Return the pseudo-rows of the individuals' variables, with ``y`` as a standard residual."""
+        names = ["one"]
+        if "x" in self.slopes and not self._arms_in_groups:
+            names.append("x")
+        if self.explained[-1]:
+            names.append("c1")
+        names.append("y")
+        factors = pseudo_rows(sizes, len(names), rng)
+        columns = {name: factors[..., j] for j, name in enumerate(names)}
+        if self._arms_in_groups:
+            columns["x"] = columns["one"] * np.array([[0.5], [-0.5]])
+        return columns

@@ -25,6 +25,7 @@ from nestwise.estimators.contextual.sample import Sample
 from nestwise.inference.sandwich import BATCH_COV_TYPES
 from nestwise.limits import within
 from nestwise.numerics.arrays import Floats, Integers
+from nestwise.simulation.populations.two_level import uneven_sizes
 from nestwise.simulation.study import Condition, Estimates, Study
 
 TERMS = ("x[L1]", "x[L2]", "x[L3]")
@@ -51,7 +52,7 @@ class ThreeLevel:
     def roots(self) -> Floats:
         """Return the lower Cholesky factors (3, 2, 2) of the covariance of x and y at each level."""
         x, noise = np.sqrt(self.x_variances), np.sqrt(self.residual_variances)
-        return np.array([[x, 0 * x], [x * self.slopes, noise]]).transpose(2, 0, 1)
+        return np.array([[x, np.zeros(3)], [x * self.slopes, noise]]).transpose(2, 0, 1)
 
     def strata(self, n2: int, n1: int) -> Floats:
         """Return the expected mean squares (3, 2, 2) of x and y: in groups, of groups and of clusters."""
@@ -139,12 +140,14 @@ def _draw(
 def _draw_unequal(
     roots: Floats, spread: float, n3: int, n2: int, n1: int, rng: np.random.Generator
 ) -> Sample:
-    counts = rng.integers(n2 - int(spread * n2), n2 + int(spread * n2) + 1, n3)
-    sizes = rng.integers(n1 - int(spread * n1), n1 + int(spread * n1) + 1, counts.sum())
+    """Draw the statistics of one sample: each group's mean, and each cluster's squares within its groups."""
+    counts = uneven_sizes(n2, spread, n3, rng)
+    sizes = uneven_sizes(n1, spread, counts.sum(), rng)
     first = np.concatenate(([0], np.cumsum(counts)))
     means = np.repeat(rng.normal(size=(n3, 2)) @ roots[2].T, counts, axis=0)
     means += rng.normal(size=means.shape) @ roots[1].T
     means += rng.normal(size=means.shape) @ roots[0].T / np.sqrt(sizes)[:, None]
+    # The squares are Wishart, drawn by Bartlett's decomposition: chi on the diagonal, and normal below it.
     df = np.add.reduceat(sizes - 1, first[:-1])
     bartlett = np.zeros((n3, 2, 2))
     bartlett[:, [0, 1], [0, 1]] = np.sqrt(2 * rng.standard_gamma(np.maximum(df[:, None] - [0, 1], 0) / 2))
@@ -165,7 +168,7 @@ def _replay(condition: Condition, samples: Floats | list[Sample], index: int) ->
     """Return rows that have exactly a sample's statistics. What those leave open is drawn at random."""
     sample = samples[index]
     drawn = sample.statistics.within if isinstance(sample, Sample) else sample
-    rng = np.random.default_rng(np.frombuffer(drawn.tobytes()[:64], np.uint64))
+    rng = np.random.default_rng(np.frombuffer(drawn.tobytes()[:64], np.uint64))  # seeded by the sample
     if not isinstance(sample, Sample):
         contrasts = np.array([_contrasts(np.array([condition["n2"]]), rng) for _ in sample])
         sample = unpack_balanced(sample, condition["n1"], contrasts)

@@ -28,7 +28,18 @@ def pseudo_rows(sizes: np.ndarray, columns: int, rng: np.random.Generator) -> Fl
     factor[..., 0, 0] = np.sqrt(sizes)
     for k in range(1, columns):
         factor[..., k, k] = np.sqrt(2 * rng.standard_gamma(np.maximum(sizes - k, 0) / 2))
-    return factor * (np.arange(columns) < sizes[..., None])[..., None]
+    exists = np.arange(columns) < sizes[..., None]  # a group has no more pseudo-rows than rows
+    return factor * exists[..., None]
+
+
+def expand_rows(factor: Floats, columns: Floats) -> Floats:
+    """Return real rows that have the cross-products of the pseudo-rows `factor`.
+
+    The rows are built on an orthonormal basis of the constant and the `columns` (rows, pseudo-rows - 1).
+    """
+    n = len(columns)
+    basis, triangle = np.linalg.qr(np.column_stack([np.ones(n), columns]))
+    return basis * np.sign(triangle.diagonal()) @ factor[:n]
 
 
 @dataclass(frozen=True)
@@ -114,33 +125,20 @@ class TwoLevel:
 
     def draw(self, condition: Condition, rng: np.random.Generator, size: int) -> Samples:
         """Draw `size` samples: three pseudo-rows for each group if `condensed`, and otherwise every row."""
-        groups, n1 = condition["n2"], condition["n1"]
-        reach = int(self.spread * n1)
-        sizes = rng.integers(n1 - reach, n1 + reach + 1, (size, groups))
-        if self.share_kept < 1:
-            sizes = rng.binomial(sizes, self.share_kept)
-        if self.groups_kept < 1:
-            sizes *= rng.random(sizes.shape) < self.groups_kept
+        groups = condition["n2"]
+        sizes = self._draw_sizes(condition["n1"], (size, groups), rng)
         z, u0, u1 = rng.standard_normal((3, size, groups))
         u1 = self.effect_correlation * u0 + np.sqrt(1 - self.effect_correlation**2) * u1
         if "z" in self.binary:
             z[:] = in_turn(np.arange(groups), self.treated)
         if self.condensed:
             counts = np.full_like(sizes, 3)
-            factor = pseudo_rows(sizes, 3, rng)
-            if "x" in self.binary:
-                total = sizes % 2 * in_turn(sizes.cumsum(axis=1) - sizes)
-                factor[..., 0, 1] = total / np.sqrt(sizes)
-                factor[..., 1, 1] = np.sqrt(sizes / 4 - total**2 / sizes)
-            one, x, noise = factor.reshape(size, -1, 3).transpose(2, 0, 1)
+            one, x, noise = self._draw_pseudo_rows(sizes, rng)
         else:
+            totals = sizes.sum(axis=1)
             counts = sizes.copy()
-            shape = size, sizes.sum(axis=1).max()
-            counts[:, -1] += shape[1] - sizes.sum(axis=1)  # the padding
-            one = np.ones(shape)
-            arms = one * in_turn(np.arange(shape[1]), self.treated) if "x" in self.binary else None
-            x = rng.standard_normal(shape) if arms is None else arms
-            noise = rng.logistic(size=shape) if self.residual_variance is None else rng.standard_normal(shape)
+            counts[:, -1] += totals.max() - totals  # the padding
+            one, x, noise = self._draw_rows((size, totals.max()), rng)
 
         def by_row(of_groups: np.ndarray) -> Floats:
             return np.repeat(of_groups, counts.ravel()).reshape(size, -1)
@@ -149,7 +147,10 @@ class TwoLevel:
             x = np.sqrt(1 - self.x_icc) * x + np.sqrt(self.x_icc) * one * by_row(rng.standard_normal(z.shape))
         if rho := self.predictor_correlation:
             x = rho * one * by_row(z) + np.sqrt(1 - rho**2) * x
-        x, z = ((v > 0).astype(float) if self.cut else self.predictor_sd * v for v in (x, z))
+        if self.cut:
+            x, z = (x > 0).astype(float), (z > 0).astype(float)
+        else:
+            x, z = self.predictor_sd * x, self.predictor_sd * z
 
         b_x, b_z, b_xz = (self.slopes.get(term, 0.0) for term in TERMS)
         level = self.intercept + b_z * z + np.sqrt(self.intercept_variance) * u0
@@ -170,12 +171,48 @@ class TwoLevel:
             rng, parts = np.random.default_rng(index), []
             for n, end, factor in zip(sizes, sizes.cumsum(), rows.reshape(-1, 3, 2), strict=True):
                 x = in_turn(np.arange(end - n, end)) if "x" in self.binary else rng.standard_normal(n)
-                basis, triangle = np.linalg.qr(np.column_stack([np.ones(n), x, rng.standard_normal(n)]))
-                parts.append(basis * np.sign(triangle.diagonal()) @ factor[:n])
+                parts.append(expand_rows(factor, np.column_stack([x, rng.standard_normal(n)])))
             rows = np.concatenate(parts)
         group = np.repeat(np.arange(len(sizes)), sizes)
         z = samples.z[index, starts[group]]
         return pd.DataFrame({"group": group + 1, "x": rows[:, 0], "z": z, "y": rows[:, 1]})
+
+    def _draw_sizes(self, n1: int, shape: tuple[int, int], rng: np.random.Generator) -> Integers:
+        sizes = uneven_sizes(n1, self.spread, shape, rng)
+        if self.share_kept < 1:
+            sizes = rng.binomial(sizes, self.share_kept)
+        if self.groups_kept < 1:
+            sizes = np.where(rng.random(shape) < self.groups_kept, sizes, 0)
+        return sizes
+
+    def _draw_pseudo_rows(self, sizes: Integers, rng: np.random.Generator) -> Floats:
+        """Return the constant, x and the standard residual (3, samples, pseudo-rows)."""
+        factor = pseudo_rows(sizes, 3, rng)
+        if "x" in self.binary:
+            # The values of x cancel in pairs, so a group of odd size sums to its first value.
+            first_rows = sizes.cumsum(axis=1) - sizes
+            total = sizes % 2 * in_turn(first_rows)
+            factor[..., 0, 1] = total / np.sqrt(sizes)
+            factor[..., 1, 1] = np.sqrt(sizes / 4 - total**2 / sizes)
+        return factor.reshape(len(sizes), -1, 3).transpose(2, 0, 1)
+
+    def _draw_rows(self, shape: tuple[int, int], rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+        """Return the same for real rows. A binary outcome's residual is that of its latent variable."""
+        one = np.ones(shape)
+        if "x" in self.binary:
+            x = one * in_turn(np.arange(shape[1]), self.treated)
+        else:
+            x = rng.standard_normal(shape)
+        noise = rng.logistic(size=shape) if self.residual_variance is None else rng.standard_normal(shape)
+        return one, x, noise
+
+
+def uneven_sizes(
+    mean: int, spread: float, shape: int | tuple[int, ...], rng: np.random.Generator
+) -> Integers:
+    """Draw sizes evenly from the whole numbers within the share `spread` of their `mean`."""
+    half_width = int(spread * mean)
+    return rng.integers(mean - half_width, mean + half_width + 1, shape)
 
 
 def in_turn(position: Integers, share: float = 0.5) -> Floats:

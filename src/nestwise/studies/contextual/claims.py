@@ -15,7 +15,7 @@ from nestwise.studies.contextual.tables import NAMES
 from nestwise.studies.rule import POINTS, TENTH, Judgement, bounded, signed, unchecked
 from nestwise.studies.scorecard import Claim
 
-_APB = "absolute_relative_bias"
+_ABSOLUTE_BIAS = "absolute_relative_bias"
 _CASES = [(method, level) for method in ("manifest", "latent") for level in (2, 3)]
 
 
@@ -44,7 +44,10 @@ def of_text() -> Iterator[Claim]:
         text = f"Populations with convergence trouble: {method}"
         yield _claim("Results", text, count, partial(_incomplete, method), "Level 1 and convergence")
     yield _claim("Results", "Level-1 slopes are unbiased", "always", _level_one, "Level 1 and convergence")
-    for measure, larger, figure in ((_APB, "latent", "Figure 3"), ("power", "manifest", "Figure 4")):
+    for measure, larger, figure in (
+        (_ABSOLUTE_BIAS, "latent", "Figure 3"),
+        ("power", "manifest", "Figure 4"),
+    ):
         text = f"{NAMES[measure]} tends to be higher in the {larger} approach"
         yield _claim("Results", text, "tends to", partial(_tends, measure, larger), figure)
     text = "Manifest level-2 coverage of the negative and the large slope falls as clusters are added"
@@ -57,12 +60,13 @@ def of_text() -> Iterator[Claim]:
             ("relative_bias", "at least twice as high", {("manifest", 2): "nearly unchanged"}),
             ("power", "at least 30% less", {("manifest", 3): "about 5% less"}),
         ):
-            text, printed = (
-                f"{NAMES[measure]} with n₂ = 2, not 5: {where}",
-                exceptions.get((method, level), usual),
-            )
+            text = f"{NAMES[measure]} with n₂ = 2, not 5: {where}"
+            printed = exceptions.get((method, level), usual)
             yield other("Discussion", text, printed, partial(_two_groups, measure, method, level))
-        for measure in (_APB, "power", "relative_bias")[: 3 if method == "manifest" else 2]:
+        measures = (
+            [_ABSOLUTE_BIAS, "power", "relative_bias"] if method == "manifest" else [_ABSOLUTE_BIAS, "power"]
+        )
+        for measure in measures:
             text = f"{NAMES[measure]} with 60% of x's variance at that level: {where}"
             printed = "not meaningfully affected" if measure == "power" else "smaller"
             yield other("Discussion", text, printed, partial(_more_variance, measure, method, level))
@@ -75,7 +79,7 @@ def _claim(
     return Claim(text, exhibit, text, printed, test, shown_in)
 
 
-def _drawn(found: ContextualFindings, measure: str, **where: Any) -> pd.DataFrame:
+def _plotted(found: ContextualFindings, measure: str, **where: Any) -> pd.DataFrame:
     """Return the points of a figure: levels 2 and 3, in the sizes with at most 10,000 rows."""
     rows = cells.select(found.results, measure, **{"level": [2, 3]} | where)
     return rows[rows["rows"] <= MOST_ROWS]
@@ -88,19 +92,19 @@ def _unsigned(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def _latent_flat(found: ContextualFindings) -> Judgement:
-    bias = _drawn(found, "relative_bias", method="latent")
+    bias = _plotted(found, "relative_bias", method="latent")
     what = "a mean relative bias of {}, by level and group size"
     return bounded(bias, -TENTH, TENTH, what, by=["level", "n1"], slices=SIZES)
 
 
 def _small_groups(found: ContextualFindings) -> Judgement:
-    bias = partial(_drawn, found, "relative_bias", method="manifest", level=2)
+    bias = partial(_plotted, found, "relative_bias", method="manifest", level=2)
     excess = contrast(_unsigned(bias(n1=5), ["slope"]), _unsigned(bias(n1=30), ["slope"]), ["slope"])
     return signed(excess, 1, "a bias that is {} larger in groups of 5 than of 30, by slope")
 
 
 def _negative(found: ContextualFindings) -> Judgement:
-    bias = partial(_drawn, found, "relative_bias", method="manifest", level=2)
+    bias = partial(_plotted, found, "relative_bias", method="manifest", level=2)
     negative = bias(slope=-0.058)  # whose relative bias is negative where it is overestimated
     excess = contrast(negative.assign(value=-negative["value"]), bias(slope=0.058), [])
     return signed(excess, 1, "an overestimate that is {} of the slope larger")
@@ -108,30 +112,30 @@ def _negative(found: ContextualFindings) -> Judgement:
 
 def _manifest_biased(found: ContextualFindings) -> Judgement:
     manifest, latent = (
-        _unsigned(_drawn(found, "relative_bias", method=m), ["level", "slope"])
+        _unsigned(_plotted(found, "relative_bias", method=m), ["level", "slope"])
         for m in ("manifest", "latent")
     )
     return signed(contrast(manifest, latent, ["level"]), 1, "a bias that is {} larger, by level")
 
 
 def _noisy_two(found: ContextualFindings) -> Judgement:
-    rows = _drawn(found, _APB, level=2, slope=[-0.058, 0.058])
+    rows = _plotted(found, _ABSOLUTE_BIAS, level=2, slope=[-0.058, 0.058])
     larger = averages(rows[rows["rows"] > MOST_ROWS / 2], ["method", "slope"])
     return bounded(larger, 0.5, math.inf, "a mean of {} past 5,000 rows, by approach and slope")
 
 
 def _noisy_three(found: ContextualFindings) -> Judgement:
-    rows = _drawn(found, _APB, method="latent", level=3, slope=0.289)
+    rows = _plotted(found, _ABSOLUTE_BIAS, method="latent", level=3, slope=0.289)
     return bounded(averages(rows, []), 0.5, math.inf, "a mean absolute bias")
 
 
 def _positive_power(found: ContextualFindings) -> Judgement:
-    power = partial(_drawn, found, "power", method="manifest", level=2)
+    power = partial(_plotted, found, "power", method="manifest", level=2)
     return signed(contrast(power(slope=0.058), power(slope=-0.058), []), 1, "a mean gain in power")
 
 
 def _ribbon(found: ContextualFindings) -> Judgement:
-    rows = _drawn(found, "coverage").query("level == 3 or method == 'latent'")
+    rows = _plotted(found, "coverage").query("level == 3 or method == 'latent'")
     gaps = rows.assign(value=rows["value"] - rows.groupby(["level", *SIZES])["value"].transform("mean"))
     what = "a mean distance from the other lines of {}, by line"
     return bounded(gaps, -POINTS, POINTS, what, by=["level", "method", "slope"])
@@ -155,7 +159,9 @@ def _level_one(found: ContextualFindings) -> Judgement:
 
 
 def _tends(measure: str, larger: str, found: ContextualFindings) -> Judgement:
-    wide = _drawn(found, measure).pivot(index=["effects", *SIZES, "level"], columns="method", values="value")
+    wide = _plotted(found, measure).pivot(
+        index=["effects", *SIZES, "level"], columns="method", values="value"
+    )
     unequal = wide.query("latent != manifest")
     share = (unequal[larger] == unequal.max(axis=1)).mean()
     error = math.sqrt(share * (1 - share) / len(unequal))
@@ -164,13 +170,12 @@ def _tends(measure: str, larger: str, found: ContextualFindings) -> Judgement:
 
 def _change(found: ContextualFindings, scenario: str, measure: str, **where: Any) -> pd.DataFrame:
     """Return a scenario's change from the baseline, by approach and level; a bias counts without sign."""
-    new, base = (
-        _unsigned(
-            cells.select(found.supplements, measure, scenario=name, **where), ["method", "level", "effects"]
-        )
-        for name in (scenario, "baseline")
-    )
-    return contrast(new, base, ["method", "level"])
+
+    def means(name: str) -> pd.DataFrame:
+        rows = cells.select(found.supplements, measure, scenario=name, **where)
+        return _unsigned(rows, ["method", "level", "effects"])
+
+    return contrast(means(scenario), means("baseline"), ["method", "level"])
 
 
 def _two_groups(measure: str, method: str, level: int, found: ContextualFindings) -> Judgement:

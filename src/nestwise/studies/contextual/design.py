@@ -8,7 +8,7 @@ import pandas as pd
 
 from nestwise.errors import DataError, choose
 from nestwise.resources import resource
-from nestwise.simulation.populations.three_level import ThreeLevel, three_level_study
+from nestwise.simulation.populations.three_level import TERMS, ThreeLevel, three_level_study
 from nestwise.simulation.study import Study, grid
 
 SIZES = ["n3", "n2", "n1"]
@@ -71,11 +71,14 @@ class Design:
 
     def standardised_slopes(self) -> dict[tuple[str, int], float]:
         """Return by effect set and level the slope in standard deviations of that level's x and y."""
-        return {
-            (name, level): b and b * (x / (b * b * x + e)) ** 0.5
-            for name, p in self.populations().items()
-            for level, b, x, e in zip((1, 2, 3), p.slopes, p.x_variances, p.residual_variances, strict=True)
-        }
+        slopes = {}
+        for name, population in self.populations().items():
+            levels = zip(
+                population.slopes, population.x_variances, population.residual_variances, strict=True
+            )
+            for level, (b, x, e) in enumerate(levels, start=1):
+                slopes[name, level] = b * (x / (b * b * x + e)) ** 0.5 if b else 0.0
+        return slopes
 
     def is_published(self) -> bool:
         """Tell whether this is the paper's design."""
@@ -88,7 +91,9 @@ class Design:
         populations = self.populations()
         conditions = grid(n3=sorted(self.n3), n2=sorted(self.n2), n1=sorted(self.n1), effects=populations)
         methods = _MLR | _JACKKNIFE if jackknife else _MLR
-        return three_level_study(name, conditions, populations, methods, spread, 100 if spread else 1000)
+        return three_level_study(
+            name, conditions, populations, methods, spread, block_size=100 if spread else 1000
+        )
 
     def supplements(self, standardised: bool = False) -> dict[str, Study]:
         """Return the paper's supplementary scenarios on a small grid, each one change from the baseline.
@@ -115,7 +120,7 @@ class Design:
 
     def annotate(self, results: pd.DataFrame) -> pd.DataFrame:
         """Add to a results table each row's ``level``, true ``slope`` and number of ``rows``."""
-        level = results["term"].str[3].astype(int)
+        level = results["term"].map({term: k for k, term in enumerate(TERMS, start=1)})
         slopes = {(name, k + 1): b for name, p in self.populations().items() for k, b in enumerate(p.slopes)}
         slope = pd.Series(slopes).reindex(pd.MultiIndex.from_arrays([results["effects"], level])).to_numpy()
         return results.assign(level=level, slope=slope, rows=results[SIZES].prod(axis=1))

@@ -19,6 +19,7 @@ def manifest_results(design: Design) -> pd.DataFrame:
     df = np.where(table["level"] == 2, table["n3"] * (table["n2"] - 1), table["n3"] - 1)
     bias, scale = table["limit"] - table["slope"], np.sqrt(table["spread"] / df)
     t = bias / scale
+    # E|bias + scale T|, for Student's T.
     absolute = bias * (2 * stats.t.cdf(t, df) - 1) + 2 * scale * (df + t**2) / (df - 1) * stats.t.pdf(t, df)
     measures = {
         "mean": table["limit"],
@@ -40,8 +41,9 @@ def rescaled(results: pd.DataFrame, design: Design, other: Design) -> pd.DataFra
     rows = rows[rows["method"] == "manifest"]
     old, new = (_strata(own)[[*keys, "slope", "limit", "spread"]] for own in (design, other))
     rows = rows.merge(old.merge(new, on=keys, suffixes=("_old", "")))
-    stretch, is_mean = np.sqrt(rows["spread"] / rows["spread_old"]), rows["measure"] == "mean"
-    value = is_mean * rows["limit"] + stretch * (rows["value"] - is_mean * rows["limit_old"])
+    stretch = np.sqrt(rows["spread"] / rows["spread_old"])
+    mean = rows["limit"] + stretch * (rows["value"] - rows["limit_old"])
+    value = mean.where(rows["measure"] == "mean", stretch * rows["value"])
     return rows.assign(value=value, mcse=stretch * rows["mcse"])[results.columns]
 
 

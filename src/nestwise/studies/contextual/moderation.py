@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from nestwise.numerics.arrays import Floats
 from nestwise.simulation.populations.three_level import MOST_CLUSTERS
 from nestwise.simulation.study import Condition, Estimates, Study, grid
 from nestwise.studies.contextual.tables import with_error
+from nestwise.studies.sizes import check_sizes
 
 FORMULA = "y ~ x * w + (1 + x | g)"
 TERMS = {
@@ -50,9 +50,8 @@ class ModerationDesign:
 
     def study(self, covariates: Sequence[str]) -> Study:
         """Return the study of the manifest model, the latent one or both, with their model-based errors."""
-        for name, sizes, least in (("groups", [self.groups], 20), ("sizes", self.sizes, 2)):
-            if not all(isinstance(size, Integral) and size >= least for size in sizes):
-                raise DataError(f"{name} needs whole numbers of at least {least}, not {list(sizes)}.")
+        check_sizes("groups", [self.groups], least=20)
+        check_sizes("sizes", self.sizes, least=2)
         within("groups in a sample", self.groups, MOST_CLUSTERS)
         if not (0 < self.icc < 1 and self.slope_variance >= 0 and len(self.interactions) == 2):
             raise DataError("Give an icc between 0 and 1, two interactions, and a variance of at least 0.")
@@ -67,7 +66,8 @@ class ModerationDesign:
 
     def draw(self, condition: Condition, rng: np.random.Generator, count: int) -> Floats:
         """Draw x and y (count, rows, 2), with the rows sorted by group."""
-        w, variances = _moderator(self.groups), [self.icc / (1 - self.icc), INTERCEPTS, self.slope_variance]
+        w = _moderator(self.groups)
+        variances = [self.icc / (1 - self.icc), INTERCEPTS, self.slope_variance]
         mean, intercept, slope = (rng.normal(0, np.sqrt(v), (count, self.groups, 1)) for v in variances)
         own, residual = rng.standard_normal((2, count, self.groups, condition["size"]))
         y = (WITHIN + self.interactions[0] * w + slope) * own + (BETWEEN + self.interactions[1] * w) * mean
@@ -83,7 +83,7 @@ def by_size(summary: pd.DataFrame, measure: str) -> pd.DataFrame:
     """Lay out one measure, with a row for each term and model."""
     rows = summary[summary["measure"] == measure].dropna(subset="value")
     rows = rows.assign(text=with_error(rows["value"], rows["mcse"]), term=rows["term"].map(TERMS))
-    wide = rows.pivot_table("text", ["term", "method"], "size", "first", sort=False)
+    wide = rows.pivot_table("text", index=["term", "method"], columns="size", aggfunc="first", sort=False)
     return wide.rename(columns="Groups of {}".format).rename_axis(index=["Term", "Model"], columns=None)
 
 
@@ -97,9 +97,8 @@ def _model(covariate: str, groups: int, size: int) -> Model:
     x, y = ModerationDesign(groups).draw({"size": size}, np.random.default_rng(0), 1)[0].T
     rows = pd.DataFrame({"g": np.arange(groups).repeat(size), "w": _moderator(groups).repeat(size), "x": x})
     with warnings.catch_warnings(action="ignore", category=NestwiseWarning):
-        return contextual(
-            FORMULA, rows.assign(y=y), "g", covariate=covariate, cov_type="model"
-        ).estimate.model
+        fit = contextual(FORMULA, rows.assign(y=y), "g", covariate=covariate, cov_type="model")
+    return fit.estimate.model
 
 
 def _fit(covariate: str, groups: int, condition: Condition, samples: Floats) -> Estimates:

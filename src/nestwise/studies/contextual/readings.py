@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nestwise.estimators.contextual.balanced import balanced_fits
@@ -29,14 +30,14 @@ _RULES = ("Table 4", "Table 5")
 def reruns(main: ContextualFindings, seed: int, names: Collection[str]) -> dict[str, Rerun]:
     """Return the readings in `names`, each of which runs when it is asked for."""
     design, names = main.design, chosen("contextual", names)
-    unit = replace(design, x_shares=(1 / 3,) * 3, x_variance=3.0)
+    unit = replace(design, x_shares=(1 / 3,) * 3, x_variance=3.0)  # x has the variance 1 at every level
 
-    def run(study: Study, times: int = 1) -> Simulation:
+    def run(study: Study, multiple: int = 1) -> Simulation:
         # These fits are so quick that writing them would be a large part of their cost.
-        return simulate(study, times * main.reps, seed, store=False)
+        return simulate(study, multiple * main.reps, seed, store=False)
 
-    def results(study: Study, of: Design = design, times: int = 1) -> pd.DataFrame:
-        return of.annotate(run(study, times).summary())
+    def results(study: Study, of: Design = design, multiple: int = 1) -> pd.DataFrame:
+        return of.annotate(run(study, multiple).summary())
 
     def with_rules(rows: pd.DataFrame, most: bool = False) -> ContextualFindings:
         return replace(main, rules=main.rules | rules.published_rules(rows, most))
@@ -52,9 +53,8 @@ def reruns(main: ContextualFindings, seed: int, names: Collection[str]) -> dict[
         return replace(main, effect_sizes=in_both_orders()[name])
 
     def one_stream() -> ContextualFindings:
-        return replace(
-            main, effect_sizes=shared.stream_effect_sizes(run(shared.stream_study(design)), design)
-        )
+        streamed = run(shared.stream_study(design))
+        return replace(main, effect_sizes=shared.stream_effect_sizes(streamed, design))
 
     def unit_variance() -> ContextualFindings:
         return ContextualFindings.of(
@@ -62,7 +62,8 @@ def reruns(main: ContextualFindings, seed: int, names: Collection[str]) -> dict[
         )
 
     def all_sizes() -> ContextualFindings:
-        medians, quartiles = (f(main.results, True) for f in (summaries.medians, summaries.quartiles))
+        medians = summaries.medians(main.results, every_size=True)
+        quartiles = summaries.quartiles(main.results, every_size=True)
         return replace(main, medians=entries(medians), quartiles=entries(quartiles))
 
     def other_quartiles() -> ContextualFindings:
@@ -91,9 +92,10 @@ def reruns(main: ContextualFindings, seed: int, names: Collection[str]) -> dict[
         if not keys:
             return with_rules(small)
         admitted = rules.admitted(small)
-        named = pd.concat(small.merge(admitted[key[1:]][1][[*SIZES, "level", "slope"]]) for key in keys)
+        spoken_of = [admitted[key[1:]][1] for key in keys]  # a claim's key begins with its file's name
+        named = pd.concat(small.merge(sizes[[*SIZES, "level", "slope"]]) for sizes in spoken_of)
         study = replace(design.study(), grid=named[_CONDITION].drop_duplicates().to_dict("records"))
-        return with_rules(results(study, times=PRECISE))
+        return with_rules(results(study, multiple=PRECISE))
 
     def negative_variances() -> ContextualFindings:
         met = main.results.query("method == 'latent' and measure == 'boundary_rate' and value > 0")
@@ -103,17 +105,19 @@ def reruns(main: ContextualFindings, seed: int, names: Collection[str]) -> dict[
         both = both.drop_duplicates(_CELL, keep="last")
         return ContextualFindings.of(design, main.reps, both, main.supplements)
 
-    def standardised(times: int = 1) -> ContextualFindings:
-        anew = ("60%", "baseline") if times > 1 else "60%"
-        moved = {name: study for name, study in design.supplements(True).items() if name.startswith(anew)}
-        parts = [results(study, times=times).assign(scenario=name) for name, study in moved.items()]
+    def standardised(multiple: int = 1) -> ContextualFindings:
+        # A more precise run needs a more precise baseline too.
+        rerun = ("60%", "baseline") if multiple > 1 else ("60%",)
+        scenarios = design.supplements(standardised=True)
+        moved = {name: study for name, study in scenarios.items() if name.startswith(rerun)}
+        parts = [results(study, multiple=multiple).assign(scenario=name) for name, study in moved.items()]
         others = main.supplements[~main.supplements["scenario"].isin(moved)]
         return replace(main, supplements=pd.concat([others, *parts], ignore_index=True))
 
     def closed_form() -> ContextualFindings:
         exact = manifest_results(design)
         noisy = exact.drop(columns="mcse").merge(main.results[[*_CELL, "mcse"]]).assign(exact=True)
-        medians, quartiles = (entries(f(noisy)) for f in (summaries.medians, summaries.quartiles))
+        medians, quartiles = entries(summaries.medians(noisy)), entries(summaries.quartiles(noisy))
         found = replace(with_rules(exact), exact=frozenset([*medians, *quartiles]))
         return replace(found, medians=main.medians | medians, quartiles=main.quartiles | quartiles)
 
@@ -153,4 +157,4 @@ def _other_pairings(design: Design) -> dict[str, list[float]]:
 def _free(condition: Condition, samples: Floats) -> Estimates:
     """The closed form is the maximum over variances of any sign, so its status can be ignored."""
     slopes, errors, codes = balanced_fits(samples, condition["n2"], condition["n1"], True, False)
-    return Estimates(TERMS, slopes, errors, 0 * codes)
+    return Estimates(TERMS, slopes, errors, np.zeros_like(codes))

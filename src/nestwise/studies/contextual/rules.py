@@ -31,21 +31,27 @@ def published_rules(results: pd.DataFrame, most: bool = False) -> dict[tuple, Ju
     That smaller sizes would not do is not tested. With `most`, a rule that names sizes need hold only
     in most of them.
     """
-    return {
-        key: _tested("most" if most and rule not in ("none", "all") else rule, key[-1], sizes)
-        for key, (rule, sizes) in admitted(results).items()
-    }
+    judged = {}
+    for key, (rule, sizes) in admitted(results).items():
+        weakened = most and rule not in ("none", "all")
+        judged[key] = _tested("most" if weakened else rule, key[-1], sizes)
+    return judged
 
 
 def admitted(results: pd.DataFrame) -> dict[tuple, tuple[str, pd.DataFrame]]:
     """Return each published rule with the sizes that it speaks of, and their ``margin`` over the target."""
     rules = published("tables4-5-rules").astype({"level": int, "slope": float}).set_index(KEYS)["rule"]
-    found = ((key, rules[key], part) for key, part in _judged(results).groupby(KEYS) if key in rules.index)
-    return {k: (r, part if r in ("none", "most", "all") else part.query(r)) for k, r, part in found}
+    found = {}
+    for key, sizes in _judged(results).groupby(KEYS):
+        if key in rules.index:
+            rule = rules[key]
+            found[key] = rule, (sizes if rule in ("none", "most", "all") else sizes.query(rule))
+    return found
 
 
 def _tested(rule: str, measure: str, sizes: pd.DataFrame) -> Judgement:
-    met, (low, high) = sizes["margin"] >= 0, TARGETS[measure]
+    met = sizes["margin"] >= 0
+    low, high = TARGETS[measure]
     if rule == "most":
         chance = special.ndtr(sizes["margin"] / sizes["mcse"].clip(lower=1e-9))
         error = np.sqrt((chance * (1 - chance)).sum()) / len(sizes)
@@ -61,10 +67,8 @@ def _judged(results: pd.DataFrame) -> pd.DataFrame:
     """Add the ``margin`` by which each size meets its target. Effect sets with one slope are pooled."""
     rows = results[results["measure"].isin(TARGETS) & (results["level"] > 1)].dropna(subset="value")
     groups = rows.groupby([*KEYS, *SIZES, "rows"])
-    rows = pd.DataFrame(
-        {"value": groups["value"].mean(), "mcse": groups["mcse"].mean() / groups.size() ** 0.5}
-    )
-    rows = rows.reset_index()
+    errors = groups["mcse"].mean() / groups.size() ** 0.5
+    rows = pd.DataFrame({"value": groups["value"].mean(), "mcse": errors}).reset_index()
     low, high = np.transpose([TARGETS[measure] for measure in rows["measure"]])
     return rows.assign(margin=np.minimum(rows["value"] - low, high - rows["value"]))
 
@@ -77,23 +81,19 @@ def _rule(sizes: pd.DataFrame, capped: bool) -> str:
     that is a tenth of them. Only coverage can get worse in a larger sample, so only it (`capped`) may
     have upper bounds.
     """
-    met, near = (sizes["margin"] >= 0).to_numpy(), (sizes["margin"] >= -2 * sizes["mcse"]).to_numpy()
-    if met.all() or not met.any():
-        return "all" if met.all() else "not achieved"
-    choices = []
-    for name in SIZES:
-        column, values = sizes[name].to_numpy(), sorted(set(sizes[name]))
-        bounds = [("", column > 0)] + [(f"{SYMBOLS[name]} ≥ {v}", column >= v) for v in values[1:]]
-        if capped and name != "n1":
-            bounds += [(f"{SYMBOLS[name]} ≤ {v}", column <= v) for v in values[:-1]]
-            pairs = itertools.combinations(values[1:-1] if name == "n3" else [], 2)
-            bounds += [(f"{a} ≤ {SYMBOLS[name]} ≤ {b}", (column >= a) & (column <= b)) for a, b in pairs]
-        choices.append(bounds)
+    met = (sizes["margin"] >= 0).to_numpy()
+    near = (sizes["margin"] >= -2 * sizes["mcse"]).to_numpy()
+    if met.all():
+        return "all"
+    if not met.any():
+        return "not achieved"
+    choices = [_bounds(name, sizes[name].to_numpy(), capped) for name in SIZES]
     boxes = {}
     for box in itertools.product(*choices):
-        inside = box[0][1] & box[1][1] & box[2][1]
+        texts, (n3_inside, n2_inside, n1_inside) = zip(*box, strict=True)
+        inside = n3_inside & n2_inside & n1_inside
         if near[inside].all() and met[inside].sum() >= 0.9 * inside.sum():
-            boxes[", ".join(text for text, _ in box if text) or "nearly all"] = inside
+            boxes[", ".join(text for text in texts if text) or "nearly all"] = inside
     chosen: list[str] = []
     left = met.copy()
     while boxes and len(chosen) < 2:
@@ -103,3 +103,16 @@ def _rule(sizes: pd.DataFrame, capped: bool) -> str:
         chosen.append(best)
         left &= ~boxes[best]
     return "; or ".join(chosen) or "only at scattered sizes"
+
+
+def _bounds(name: str, column: np.ndarray, capped: bool) -> list[tuple[str, np.ndarray]]:
+    """Return each bound that a rule may set on one size, with the rows inside it. The first is no bound."""
+    symbol, values = SYMBOLS[name], sorted(set(column))
+    bounds = [("", np.ones(len(column), dtype=bool))]
+    bounds += [(f"{symbol} ≥ {v}", column >= v) for v in values[1:]]
+    if capped and name != "n1":
+        bounds += [(f"{symbol} ≤ {v}", column <= v) for v in values[:-1]]
+    if capped and name == "n3":
+        pairs = itertools.combinations(values[1:-1], 2)
+        bounds += [(f"{a} ≤ {symbol} ≤ {b}", (column >= a) & (column <= b)) for a, b in pairs]
+    return bounds

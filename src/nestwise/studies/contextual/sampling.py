@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from nestwise.simulation.populations.three_level import MOST_CLUSTERS, TERMS, Th
 from nestwise.simulation.study import Condition, Estimates, Study, grid
 from nestwise.studies.contextual.design import X_VARIANCE
 from nestwise.studies.contextual.tables import with_error
+from nestwise.studies.sizes import check_sizes
 
 SAMPLED = "partly sampled"
 METHODS = ("manifest", "latent", SAMPLED)
@@ -50,9 +50,9 @@ class SamplingDesign:
 
     def study(self) -> Study:
         """Return the study. It judges the estimates, and not their intervals."""
-        for name, given, least in (("n3", self.n3, 4), ("n2", [self.n2], 2), ("n1", self.n1, 2)):
-            if not all(isinstance(size, Integral) and size >= least for size in given):
-                raise DataError(f"{name} needs whole numbers of at least {least}, not {list(given)}.")
+        check_sizes("n3", self.n3, least=4)
+        check_sizes("n2", [self.n2], least=2)
+        check_sizes("n1", self.n1, least=2)
         within("clusters in a sample", max(self.n3), MOST_CLUSTERS)
         if not all(0 < share <= 1 for share in self.shares):
             raise DataError(f"A sampled share lies above 0 and is at most 1; got {list(self.shares)}.")
@@ -88,6 +88,7 @@ def turning_points(results: pd.DataFrame) -> pd.DataFrame:
     table = {}
     for measure, name in (("relative_bias", "Less bias from"), ("rmse", "Smaller RMSE from")):
         wins = (wide[measure, "manifest"] < wide[measure, "latent"]).unstack("share")
+        # Whether it wins at this share and at every larger one.
         always = wins.iloc[:, ::-1].cummin(axis=1).iloc[:, ::-1].astype(bool)
         table[name] = always.idxmax(axis=1).where(always.any(axis=1))
     ratios = (wide["rmse", SAMPLED] / wide["rmse"][["manifest", "latent"]].min(axis=1)).groupby(_KEYS)
@@ -115,7 +116,8 @@ def _draw(
     populations: dict[str, ThreeLevel], condition: Condition, rng: np.random.Generator, size: int
 ) -> Floats:
     n3, n2, n1 = condition["n3"], condition["n2"], condition["n1"]
-    population, rows = populations[condition["variance"]], np.array([1, n1, n1 * n2])
+    population = populations[condition["variance"]]
+    rows = np.array([1, n1, n1 * n2])  # in a unit of each level
     variances = rows * population.x_variances, rows * population.residual_variances
     moments = strata(np.array(population.slopes), *variances, (condition["members"], condition["groups"]))
     roots = np.linalg.cholesky(moments[[0, 1, 1, 2]].T.reshape(3, 2, 2))

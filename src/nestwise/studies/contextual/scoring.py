@@ -54,19 +54,16 @@ def table_entries() -> Iterator[Claim]:
     for r in _rows("table2"):
         text = f"Median {'estimate' if r.measure == 'mean' else 'SE'}: {_slope(r)}"
         key: tuple = (r.level, r.slope, r.method, r.measure)
-        yield Claim(
-            ("table2", *key), "Table 2", text, r.published, partial(_entry, "medians", key, r.published)
-        )
+        test = partial(_entry, "medians", key, r.published)
+        yield Claim(("table2", *key), "Table 2", text, r.published, test)
     for r in _rows("table3"):
         text = f"{FACTORS[r.factor]} on {NAMES[r.measure].lower()}: {r.method}, level {r.level}"
         key = (r.level, r.method, r.measure, r.factor)
         test = partial(_entry, "effect_sizes", key, r.published, whole=1)
         yield Claim(("table3", *key), "Table 3", text, r.published, test)
     for r in _rows("tables4-5-quartiles"):
-        text, key = (
-            f"Absolute bias, Q{4 * r.quantile:.0f}: {_slope(r)}",
-            (r.method, r.level, r.slope, r.quantile),
-        )
+        text = f"Absolute bias, Q{4 * r.quantile:.0f}: {_slope(r)}"
+        key = (r.method, r.level, r.slope, r.quantile)
         test = partial(_entry, "quartiles", key, r.published)
         yield Claim(("tables4-5-quartiles", *key), _TABLE[r.method], text, r.published, test)
     for r in _rows("tables4-5-rules"):

@@ -24,7 +24,9 @@ from nestwise.studies.contextual.design import SIZES, Design
 from nestwise.studies.contextual.findings import Entries
 
 OUTCOME_FIRST = {"shared numbers": False, "shared, outcome first": True}
-_APPROACHES, _LEVELS, _BLOCK = ("manifest", "latent"), (2, 3), 1000
+_APPROACHES = ("manifest", "latent")
+_LEVELS = (2, 3)
+_BLOCK = 1000  # replications
 Populations = Mapping[str, ThreeLevel]
 
 
@@ -36,7 +38,9 @@ def shared_study(design: Design, names: Collection[str]) -> Study:
     fit = partial(_fit_each_order, design.populations(), list(names))
     sizes = grid(**{size: sorted(getattr(design, size)) for size in SIZES})
     truth = _truth(design.populations(), names)
-    return Study("shared numbers", sizes, _draw, {"both": fit}, truth, True, _BLOCK, in_order=True)
+    return Study(
+        "shared numbers", sizes, _draw, {"both": fit}, truth, batched=True, block_size=_BLOCK, in_order=True
+    )
 
 
 def stream_study(design: Design) -> Study:
@@ -45,9 +49,12 @@ def stream_study(design: Design) -> Study:
     A term begins with its n3.
     """
     counts, sizes = sorted(design.n3), grid(n2=sorted(design.n2), n1=sorted(design.n1))
-    draw, fit = partial(_draw, clusters=counts[-1]), partial(_fit_each_cut, design.populations(), counts)
+    draw = partial(_draw, clusters=counts[-1])
+    fit = partial(_fit_each_cut, design.populations(), counts)
     truth = _truth(design.populations(), counts)
-    return Study("one stream", sizes, draw, {"both": fit}, truth, True, _BLOCK, in_order=True)
+    return Study(
+        "one stream", sizes, draw, {"both": fit}, truth, batched=True, block_size=_BLOCK, in_order=True
+    )
 
 
 def shared_effect_sizes(run: Simulation, design: Design, name: str) -> Entries:
@@ -78,32 +85,49 @@ def scaled_fits(standard: Floats, n2: int, n1: int, roots: Iterable[Floats]) -> 
     clusters serve every population, and the clusters are gone through once.
     """
     n3 = standard.shape[1]
-    squares, average = np.empty((*standard.shape[:2], 9)), np.full(n3, 1 / n3)
+    # A cluster's nine numbers are xx, xy and yy: within its groups, between them, and of its own means.
+    average = np.full(n3, 1 / n3)
     centre = average @ standard
-    x, y = (standard[..., k] - centre[:, k, None] for k in (6, 7))
+    x = standard[..., 6] - centre[:, 6, None]
+    y = standard[..., 7] - centre[:, 7, None]
+    squares = np.empty((*standard.shape[:2], 9))
     squares[..., :8] = standard
     squares[..., 6], squares[..., 7], squares[..., 8] = x * x, x * y, y * y
     mean, products = average @ squares, squares.mT @ squares
-    per, found = np.repeat([1 / (n2 * (n1 - 1)), 1 / (n2 - 1), n1 * n2], 3), []
+    to_mean_squares = np.repeat([1 / (n2 * (n1 - 1)), 1 / (n2 - 1), n1 * n2], 3)
+
+    found = []
     for root in roots:
-        strata = np.zeros((3, 3, 9))  # xx, xy and yy of each stratum, from the nine
-        for k, ((a, b), (c, d)) in enumerate(root):
-            scaling = [[a * a, 2 * a * b, b * b], [a * c, a * d + b * c, b * d], [c * c, 2 * c * d, d * d]]
-            strata[k, :, 3 * k : 3 * k + 3] = scaling
-        for how in _APPROACHES:
-            own = per * (np.diff(strata, axis=0) if how == "latent" else strata[1:])
-            xx, xy, yy = (mean @ own[:, k].T for k in range(3))
-            scores = own[:, 1] - (xy / xx)[..., None] * own[:, 0]
-            fits = np.array([xy / xx, np.sqrt((scores @ products * scores).sum(axis=-1)) / abs(n3 * xx)])
-            edge = ~((xx > 0) & (xx * yy > xy**2)).all(axis=1)  # there a latent fit has no closed form
-            if edge.any():
-                rest = standard[edge]
+        strata = _scaling(root)
+        for approach in _APPROACHES:
+            # The weights that give the moments of levels 2 and 3. A latent level subtracts the one below.
+            weights = to_mean_squares * (np.diff(strata, axis=0) if approach == "latent" else strata[1:])
+            xx, xy, yy = (mean @ weights[:, k].T for k in range(3))
+            slope = xy / xx
+            scores = weights[:, 1] - slope[..., None] * weights[:, 0]  # of a cluster's xy - slope * xx
+            se = np.sqrt((scores @ products * scores).sum(axis=-1)) / abs(n3 * xx)
+            fits = np.array([slope, se])
+            on_boundary = ~((xx > 0) & (xx * yy > xy**2)).all(axis=1)  # there a latent fit has no closed form
+            if on_boundary.any():
+                rest = standard[on_boundary]
                 sums = rest[..., :6] @ strata[:2, :, :6].reshape(6, 6).T
                 samples = np.concatenate([sums, rest[..., 6:] @ root[2].T], axis=-1)
-                *again, codes = fit_balanced(samples, n2, n1, how, "robust")
-                fits[:, edge] = np.where(codes[:, None] > status.BOUNDARY, np.nan, again)[..., 1:]
+                *again, codes = fit_balanced(samples, n2, n1, approach, "robust")
+                fits[:, on_boundary] = np.where(codes[:, None] > status.BOUNDARY, np.nan, again)[..., 1:]
             found.append(fits)
     return np.concatenate(found, axis=-1)
+
+
+def _scaling(root: Floats) -> Floats:
+    """Return the map (3, 3, 9) from the nine standard moments to xx, xy and yy of each scaled stratum."""
+    strata = np.zeros((3, 3, 9))
+    for k, ((a, b), (c, d)) in enumerate(root):  # x becomes a x + b y, and y becomes c x + d y
+        strata[k, :, 3 * k : 3 * k + 3] = [
+            [a * a, 2 * a * b, b * b],
+            [a * c, a * d + b * c, b * d],
+            [c * c, 2 * c * d, d * d],
+        ]
+    return strata
 
 
 def _truth(populations: Populations, variants: Iterable[object]) -> dict[str, float]:
@@ -143,10 +167,12 @@ def _fit_each_cut(
 
 def _effect_sizes(design: Design, parts: Iterable[tuple[Floats, Floats]]) -> Entries:
     """Each part has the fits of one size, in the grid's order, and its weights (replications, draws)."""
-    truth, moved = np.array(list(_truth(design.populations(), [""]).values()))[:, None], []
+    truth = np.array(list(_truth(design.populations(), [""]).values()))[:, None]
+    moved = []  # each size's measures, followed by draws of them with their Monte Carlo noise
     for fits, weights in parts:
         estimate, margin = fits[:, 0], special.ndtri(0.975) * fits[:, 1]
         error = estimate - truth
+        # What each replication adds to `summaries.ANOVA_MEASURES`.
         each = np.stack([error / truth, abs(error / truth), abs(estimate) > margin, abs(error) <= margin])
         used = np.isfinite(margin)
         count = used.sum(axis=-1, keepdims=True)

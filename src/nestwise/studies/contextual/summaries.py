@@ -74,21 +74,24 @@ def _with_error(rows: pd.DataFrame, statistic: Callable[[Floats], Floats]) -> tu
     noise = np.random.default_rng(0).normal(size=(DRAWS, len(values))) * rows["mcse"].to_numpy()
     again = statistic(values + noise)
     # Noise shifts a median or a quartile, so that of the exact values is not a run's expectation.
-    return again.mean(axis=0) if "exact" in rows else statistic(values), again.std(axis=0, ddof=1)
+    value = again.mean(axis=0) if "exact" in rows else statistic(values)
+    return value, again.std(axis=0, ddof=1)
 
 
 def partial_eta_squared(values: Floats, shape: tuple[int, ...]) -> Floats:
     """Return it for each of `FACTORS`, of `values` (..., conditions) on a grid of effects, n3, n2 and n1."""
     squares = _sums_of_squares(values, shape)
     shares = squares[..., :-1] / (squares[..., :-1] + squares[..., -1:])
-    return shares if shape[0] > 1 and max(shape[1:]) > 1 else shares * np.nan
+    has_residual = shape[0] > 1 and max(shape[1:]) > 1
+    return shares if has_residual else np.full_like(shares, np.nan)
 
 
 def _sums_of_squares(values: Floats, shape: tuple[int, ...]) -> Floats:
     """Sweep each factor's means out of a full grid, where they are orthogonal. The residual comes last."""
     residual = values - values.mean(axis=-1, keepdims=True)
     residual = residual.reshape(*values.shape[:-1], *shape)
-    axes, squares = dict(zip(("effects", *SIZES), range(-4, 0), strict=True)), []
+    axes = dict(zip(("effects", *SIZES), range(-4, 0), strict=True))
+    squares = []
     for factor in FACTORS:
         others = tuple(axis for name, axis in axes.items() if name not in factor.split(":"))
         effect = np.broadcast_to(residual.mean(axis=others, keepdims=True), residual.shape)

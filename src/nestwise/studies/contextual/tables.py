@@ -36,7 +36,8 @@ def table1(design: Design, card: Scorecard | None = None) -> pd.DataFrame:
     """
     paper, populations, rows = published("table1").set_index("effects"), design.populations(), []
     for (name, level), ours in design.standardised_slopes().items():
-        b, x, e = (values[level - 1] for values in vars(populations[name]).values())
+        population, k = populations[name], level - 1
+        b, x, e = population.slopes[k], population.x_variances[k], population.residual_variances[k]
         shown = f"{ours:.3f}{card.mark(('table1', name, level))}" if card else ours
         rows.append((name, str(level), b, e, x, paper[f"standardized{level}"].get(name, "–"), shown))
     columns = ["Slope", "Residual variance", "Variance of x", "Standardised: paper", "Standardised: ours"]
@@ -68,15 +69,18 @@ def absolute_bias(results: pd.DataFrame, method: str, card: Scorecard | None = N
 def sample_sizes(results: pd.DataFrame, method: str, card: Scorecard | None = None) -> pd.DataFrame:
     """Return the required sizes in Table 4 or 5, and how the sizes that the paper names fare here."""
     own = results[results["method"] == method]
-    rows, counts = beside("tables4-5-rules", rules.required_sizes(own)), rules.admitted(own)
-    columns = {
-        "Paper": rows["published"],
-        "Of its sizes, we meet": [
-            (f"{(counts[key][1]['margin'] >= 0).sum()} of {len(counts[key][1])}" if key in counts else "–")
-            + (card.mark(("tables4-5-rules", *key)) if card else "")
-            for key in rows[rules.KEYS].itertuples(index=False)
-        ],
-    }
+    rows = beside("tables4-5-rules", rules.required_sizes(own))
+    admitted = rules.admitted(own)
+
+    def sizes_met(key: tuple) -> str:
+        text = "–"
+        if key in admitted:
+            _, sizes = admitted[key]
+            text = f"{(sizes['margin'] >= 0).sum()} of {len(sizes)}"
+        return text + card.mark(("tables4-5-rules", *key)) if card else text
+
+    keys = rows[rules.KEYS].itertuples(index=False)
+    columns = {"Paper": rows["published"], "Of its sizes, we meet": [sizes_met(key) for key in keys]}
     rows = rows.assign(**columns).sort_values(["measure", "level", "slope"], ascending=[False, True, True])
     return _labelled(rows).set_index(["Measure", "Level", "Slope"])[[*columns, "Ours"]]
 
@@ -84,9 +88,8 @@ def sample_sizes(results: pd.DataFrame, method: str, card: Scorecard | None = No
 def requirements(results: pd.DataFrame, method: str) -> pd.DataFrame:
     """Return the entries of Table 4 or 5 in long form: first the rules, then the quartiles."""
     own = results[results["method"] == method]
-    quartiles = beside("tables4-5-quartiles", summaries.quartiles(own)).assign(
-        measure="absolute_relative_bias"
-    )
+    quartiles = beside("tables4-5-quartiles", summaries.quartiles(own))
+    quartiles["measure"] = "absolute_relative_bias"
     return pd.concat([beside("tables4-5-rules", rules.required_sizes(own)), quartiles], ignore_index=True)
 
 
@@ -107,7 +110,9 @@ def _pairs(name: str, ours: pd.DataFrame, card: Scorecard | None, digits: int = 
     marks = [card.mark((name, *key)) if card else "" for *key, _, _ in ours.itertuples(index=False)]
     rows = beside(name, ours)
     texts = with_error(rows["ours"], rows["mcse"], digits)
-    return rows.assign(paper=rows["published"], ours=list(map(str.__add__, texts, marks)))
+    return rows.assign(
+        paper=rows["published"], ours=[text + mark for text, mark in zip(texts, marks, strict=True)]
+    )
 
 
 def _labelled(rows: pd.DataFrame) -> pd.DataFrame:
@@ -122,10 +127,12 @@ def _heading(column: str) -> str:
 def _wide(rows: pd.DataFrame, index: list[str], columns: str, values: str | list[str]) -> pd.DataFrame:
     """Pivot, with rows sorted by all but their last key, and otherwise in the order in which they come."""
     rows = _labelled(rows.sort_values(index[:-1], kind="stable"))
-    index, single = [_heading(name) for name in index], isinstance(values, str)
-    parts = {
-        name if single else (name, value): part.set_index(index)[_heading(value)]
-        for name, part in rows.groupby(_heading(columns), sort=False)
-        for value in ([values] if isinstance(values, str) else values)
-    }
+    index = [_heading(name) for name in index]
+    parts = {}
+    for name, part in rows.groupby(_heading(columns), sort=False):
+        keyed = part.set_index(index)
+        if isinstance(values, str):
+            parts[name] = keyed[_heading(values)]
+        else:
+            parts |= {(name, value): keyed[_heading(value)] for value in values}
     return pd.concat(parts, axis=1, sort=False)

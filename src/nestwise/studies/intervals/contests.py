@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,8 @@ from nestwise.simulation.study import Condition, Estimates, Study
 from nestwise.studies.intervals import designs
 from nestwise.studies.intervals.designs import DESIGNS, HardDesign
 
-LEAST, MOST, ERRORS = 0.93, 0.98, 2  # a default must cover this often, within so many Monte Carlo errors
+LEAST, MOST = 0.93, 0.98  # a default must cover this often
+ERRORS = 2  # within so many Monte Carlo errors
 MANY = 15  # balanced clusters, from which `MOST` applies
 DEFAULT, USUAL = "default", "usual"
 _TRIES = 10
@@ -82,16 +84,17 @@ class Contest:
 
     def _fit(self, call: Call, design: HardDesign) -> Fit:
         """Fit the first sample that can be fitted. Only its model and options are used."""
-        for seed in range(_TRIES):
+
+        def attempt(seed: int) -> Fit:
             drawn = self.draw(design, np.random.default_rng(seed), 1)[0]
             columns = {"y": drawn} if drawn.ndim == 1 else {"x": drawn[:, 0], "y": drawn[:, 1]}
-            try:
-                with warnings.catch_warnings(action="ignore", category=NestwiseWarning):
-                    return call(self.frame(design).assign(**columns))
-            except (DataError, FitError):
-                if seed == _TRIES - 1:
-                    raise
-        raise AssertionError
+            with warnings.catch_warnings(action="ignore", category=NestwiseWarning):
+                return call(self.frame(design).assign(**columns))
+
+        for seed in range(_TRIES - 1):
+            with suppress(DataError, FitError):
+                return attempt(seed)
+        return attempt(_TRIES - 1)
 
 
 _MIXED, _FLAT = "y ~ treated + (1 | g)", "y ~ treated"
@@ -107,20 +110,34 @@ def _of_marginal_effects(units: pd.DataFrame, method: str = "fgls1") -> Fit:
 def _family(name: str, family: str, draw: Callable[..., Floats], outcome: str = "y") -> Contest:
     """Return the contest of another family: on one design, since it has no tuned kernel for many samples."""
     call = partial(glmm, f"{outcome} ~ treated + x + (1 | g)", family=family)
-    usual, truth = "ML with z tests, as in lme4 and Stata", {"treated": 0.0, "x": 0.0}
-    contest = Contest(
-        f"glmm, {name}", call, usual, partial(call, cov_type="model"), draw, HardDesign.rows_with_x
+    return Contest(
+        f"glmm, {name}",
+        call,
+        "ML with z tests, as in lme4 and Stata",
+        partial(call, cov_type="model"),
+        draw,
+        HardDesign.rows_with_x,
+        truth={"treated": 0.0, "x": 0.0},
+        share=0.03,
+        designs=DESIGNS[:1],
     )
-    return replace(contest, truth=truth, share=0.03, designs=DESIGNS[:1])
 
 
 def _crossed(name: str, model: Callable[..., Fit], usual: dict, draw: Callable[..., Floats]) -> Contest:
     """Return the same for clusters that are crossed with raters. `usual` holds the usual method's options."""
-    call, truth = partial(model, "y ~ treated + x + (1 | g) + (1 | rater)"), {"treated": 0.0, "x": 0.0}
-    contest = Contest(
-        name, call, "ML with z tests, as in Stata", partial(call, **usual), draw, HardDesign.rows_with_raters
+    call = partial(model, "y ~ treated + x + (1 | g) + (1 | rater)")
+    return Contest(
+        name,
+        call,
+        "ML with z tests, as in Stata",
+        partial(call, **usual),
+        draw,
+        HardDesign.rows_with_raters,
+        truth={"treated": 0.0, "x": 0.0},
+        share=0.025,
+        normal=True,
+        designs=DESIGNS[:1],
     )
-    return replace(contest, truth=truth, share=0.025, normal=True, designs=DESIGNS[:1])
 
 
 _moderated = partial(contextual, "y ~ x * treated", groups="g")

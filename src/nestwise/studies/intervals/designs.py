@@ -28,8 +28,8 @@ class HardDesign:
     @property
     def name(self) -> str:
         """The design in words."""
-        low = f", ICC {self.icc:g}" * (self.icc != HardDesign.icc)
-        return f"{self.clusters} {'unequal' if self.unequal else 'equal'}, {self.treated} treated{low}"
+        name = f"{self.clusters} {'unequal' if self.unequal else 'equal'}, {self.treated} treated"
+        return name if self.icc == HardDesign.icc else f"{name}, ICC {self.icc:g}"
 
     @property
     def balanced(self) -> bool:
@@ -39,11 +39,8 @@ class HardDesign:
     @property
     def sizes(self) -> Integers:
         """The rows of each cluster."""
-        return (
-            np.geomspace(*(UNEQUAL if self.unequal else (EQUAL, EQUAL)), self.clusters)
-            .round()
-            .astype(np.int64)
-        )
+        smallest, largest = UNEQUAL if self.unequal else (EQUAL, EQUAL)
+        return np.geomspace(smallest, largest, self.clusters).round().astype(np.int64)
 
     @property
     def codes(self) -> Integers:
@@ -63,9 +60,8 @@ class HardDesign:
     def rows_with_x(self) -> pd.DataFrame:
         """Add a predictor ``x``, the same in every sample. Half of its variance is between the clusters."""
         rng = np.random.default_rng(self.clusters)
-        return self.rows().assign(
-            x=rng.normal(size=self.clusters)[self.codes] + rng.normal(size=len(self.codes))
-        )
+        x = rng.normal(size=self.clusters)[self.codes] + rng.normal(size=len(self.codes))
+        return self.rows().assign(x=x)
 
     def rows_with_sizes(self) -> pd.DataFrame:
         """Add each cluster's ``members``: twice its rows."""
@@ -143,22 +139,19 @@ def with_covariate(design: HardDesign, rng: np.random.Generator, size: int) -> F
     """Draw x and y (size, rows, 2) from the latent contextual model. Half of the variance of x is between."""
     between = rng.standard_normal((size, design.clusters))[:, design.codes]
     within = rng.standard_normal(between.shape)
-    return np.stack(
-        [between + within, BETWEEN * between + WITHIN * within + normal(design, rng, size)], axis=-1
-    )
+    y = BETWEEN * between + WITHIN * within + normal(design, rng, size)
+    return np.stack([between + within, y], axis=-1)
 
 
 def half_sampled(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:
     """Draw the same, where the rows are half of each cluster's members and the mean of all acts."""
-    between, within = (
-        rng.standard_normal((size, design.clusters)),
-        rng.standard_normal((size, design.sizes.sum())),
-    )
-    others = rng.normal(0, np.sqrt(design.sizes), between.shape)
-    whole = (
-        (np.add.reduceat(within, np.cumsum(design.sizes) - design.sizes, axis=1) + others) / design.sizes / 2
-    )
-    x, mean = between[:, design.codes] + within, (between + whole)[:, design.codes]
+    sizes, codes = design.sizes, design.codes
+    between = rng.standard_normal((size, design.clusters))
+    within = rng.standard_normal((size, sizes.sum()))
+    sampled_sums = np.add.reduceat(within, np.cumsum(sizes) - sizes, axis=1)
+    other_sums = rng.normal(0, np.sqrt(sizes), between.shape)
+    x = between[:, codes] + within
+    mean = (between + (sampled_sums + other_sums) / sizes / 2)[:, codes]
     return np.stack([x, BETWEEN * mean + WITHIN * (x - mean) + normal(design, rng, size)], axis=-1)
 
 
@@ -173,9 +166,8 @@ def varying_slopes(design: HardDesign, rng: np.random.Generator, size: int) -> F
 def left_out_slopes(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:
     """Draw an outcome (size, rows) on which the x of `rows_with_x` has a slope of its own in each cluster."""
     x = design.rows_with_x().groupby("g")["x"].transform(lambda own: own - own.mean()).to_numpy()
-    return rng.normal(WITHIN, SLOPE_SD, (size, design.clusters))[:, design.codes] * x + normal(
-        design, rng, size
-    )
+    slopes = rng.normal(WITHIN, SLOPE_SD, (size, design.clusters))
+    return slopes[:, design.codes] * x + normal(design, rng, size)
 
 
 def estimates(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:

@@ -1,13 +1,11 @@
 """Intervals where the sample, or the values that it lacks, depend on the outcome."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from nestwise.errors import NestwiseWarning
 from nestwise.models.contextual import contextual
 from nestwise.models.lmm import lmm
 from nestwise.models.results import Fit
@@ -47,11 +45,6 @@ def missing_at_random(condition: Condition, rng: np.random.Generator) -> pd.Data
     return pd.DataFrame({"school": school, "x": np.where(lacking, np.nan, x), "y": y})
 
 
-def _quietly(call: Callable[..., Fit], sample: pd.DataFrame) -> Fit:
-    with warnings.catch_warnings(action="ignore", category=NestwiseWarning):
-        return call(sample)
-
-
 def survey_studies() -> list[Study]:
     """Return the two studies. Each method is the public call, with its default errors."""
     mean = partial(lmm, "y ~ 1 + (1 | school)")
@@ -65,18 +58,10 @@ def survey_studies() -> list[Study]:
         RIGHT[1]: partial(latent, missing="fiml"),
         "Incomplete rows dropped": latent,
     }
+    conditions = [{"schools": SCHOOLS}]
     return [
-        Study(
-            name,
-            [{"schools": SCHOOLS}],
-            draw,
-            {label: partial(_quietly, call) for label, call in calls.items()},
-            truth,
-        )
-        for name, draw, calls, truth in [
-            ("Sampling by the outcome", informative_sample, weighting, {"Intercept": 0.0}),
-            ("Missing at random", missing_at_random, missing, TRUTH),
-        ]
+        Study("Sampling by the outcome", conditions, informative_sample, weighting, {"Intercept": 0.0}),
+        Study("Missing at random", conditions, missing_at_random, missing, TRUTH),
     ]
 
 
@@ -88,17 +73,12 @@ def survey_coverage(reps: int, seed: int) -> pd.DataFrame:
     parts = []
     for study, share in zip(survey_studies(), (1.0, 0.6), strict=True):
         own = max(round(share * reps), 2)
-        summary = (
-            simulate(study, own, seed, store=False, progress=False).summary().set_index(["term", "method"])
-        )
-        rows, mean = (summary[summary["measure"] == name] for name in ("coverage", "mean"))
-        truth = mean.index.get_level_values("term").map(TRUTH)
-        rows = rows.rename(columns={"value": "coverage"})[["coverage", "mcse", "n_used"]]
-        parts.append(
-            rows.assign(
-                bias=mean["value"] - truth, bias_mcse=mean["mcse"], situation=study.name
-            ).reset_index()
-        )
+        summary = simulate(study, own, seed, store=False, progress=False).summary()
+        summary = summary.set_index(["term", "method"])
+        mean = summary[summary["measure"] == "mean"]
+        bias = mean["value"] - mean.index.get_level_values("term").map(TRUTH)
+        rows = summary[summary["measure"] == "coverage"].rename(columns={"value": "coverage"})
+        parts.append(rows.assign(bias=bias, bias_mcse=mean["mcse"], situation=study.name).reset_index())
     table = pd.concat([part.sort_values("term", kind="stable") for part in parts], ignore_index=True)
     table["holds"] = table["coverage"] >= LEAST - allowance(0.95, table)
     return table[["situation", "term", "method", "coverage", "mcse", "bias", "bias_mcse", "n_used", "holds"]]

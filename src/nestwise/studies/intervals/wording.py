@@ -18,9 +18,9 @@ def answer(table: pd.DataFrame) -> str:
     ]
     short = usual[~usual["holds"] & (usual["coverage"] < LEAST)]
     thin = (ours["reps"] < _THIN).sum()
-    caveat = (
-        f" But {thin} cells have under {_THIN} samples, and could show only a gross failure." if thin else ""
-    )
+    caveat = ""
+    if thin:
+        caveat = f" But {thin} cells have under {_THIN} samples, and could show only a gross failure."
     count = f"{ours['holds'].sum()} of" if failed else "all"
     misses = f"They miss the rule for {'; '.join(failed)}. " if failed else ""
     return (
@@ -48,7 +48,8 @@ def cells(table: pd.DataFrame) -> pd.DataFrame:
 
 def survey_answer(table: pd.DataFrame) -> str:
     """Say how the methods of `survey_coverage` that allow for the selection cover, and how the others do."""
-    right, naive = (table[table["method"].isin(RIGHT) == wanted] for wanted in (True, False))
+    is_right = table["method"].isin(RIGHT)
+    right, naive = table[is_right], table[~is_right]
     return (
         f"The weighted fit and FIML cover {right['coverage'].min():.0%} to {right['coverage'].max():.0%} of "
         f"the time, and meet the rule in {right['holds'].sum()} of {len(right)} cells. The methods that "
@@ -66,7 +67,7 @@ def survey_cells(table: pd.DataFrame) -> pd.DataFrame:
 
 def variance_answer(table: pd.DataFrame) -> str:
     """Say how the intervals of `variance_coverage` cover."""
-    ours, usual = (table[(table["method"] == PROFILE) == wanted] for wanted in (True, False))
+    ours, usual = table[table["method"] == PROFILE], table[table["method"] != PROFILE]
     return (
         f"The profile intervals cover {ours['coverage'].min():.0%} to {ours['coverage'].max():.0%} of the "
         f"time, and meet the rule in {ours['holds'].sum()} of {len(ours)} cells. The symmetric ones cover "

@@ -54,7 +54,7 @@ def _unbiased(rows: Rows, limit: float = TENTH) -> Test:
     return test
 
 
-def _too(sign: int, rows: Rows, what: str, by: list[str] | None = None) -> Test:
+def _has_sign(sign: int, rows: Rows, what: str, by: list[str] | None = None) -> Test:
     low, high = (0, math.inf) if sign > 0 else (-math.inf, 0)
     return _within(rows, low, high, what, by)
 
@@ -91,8 +91,10 @@ def _mean_size(size: int, published: str, results: SparseResults) -> Judgement:
 
 def _sign_of_covariance(results: SparseResults) -> pd.DataFrame:
     """The two runs share their random numbers, but the errors are those of separate runs."""
-    rows = (_rows(BIAS, design=d, term=COEFFICIENTS + VARIANCES)(results) for d in (MIRRORED, "covariance"))
-    return contrast(next(rows), next(rows), ["outcome", "group_size", "term"])
+    terms = COEFFICIENTS + VARIANCES
+    mirrored = _rows(BIAS, design=MIRRORED, term=terms)(results)
+    original = _rows(BIAS, design="covariance", term=terms)(results)
+    return contrast(mirrored, original, ["outcome", "group_size", "term"])
 
 
 def _converged(design: str, results: SparseResults) -> pd.DataFrame:
@@ -101,6 +103,7 @@ def _converged(design: str, results: SparseResults) -> pd.DataFrame:
 
 
 def _growth(results: SparseResults) -> pd.DataFrame:
+    """Return the change in the bias of the pooled standard errors from each group size to the next."""
     sizes = averages(_ols(SE_BIAS)(results), ["design", "group_size"])
     step = sizes.groupby("design").cumcount()
     return contrast(sizes.assign(step=step), sizes.assign(step=step + 1), ["design", "step"])
@@ -111,11 +114,13 @@ def _false_rejections(results: SparseResults) -> pd.DataFrame:
     return covered.assign(value=1 - covered["value"])
 
 
-_linear, _binary = partial(_rows, outcome="linear"), partial(_rows, outcome="binary")
-_ols, _logit = partial(_linear, method="pooled"), partial(_binary, method="pooled")
+_linear = partial(_rows, outcome="linear")
+_binary = partial(_rows, outcome="binary")
+_ols = partial(_linear, method="pooled")
+_logit = partial(_binary, method="pooled")
 _failures = partial(_rows, "failure_rate", term="Intercept")
 _variances = partial(_rows, term=VARIANCES)
-_pairs = partial(_variances, group_size=2)
+_variances_of_pairs = partial(_variances, group_size=2)
 _covariance = partial(_rows, design="covariance")
 _TAU00 = {"outcome": "linear", "design": "balanced", "term": "tau00"}
 _TAU11 = {"outcome": "binary", "design": "balanced", "term": "tau11"}
@@ -150,49 +155,54 @@ TESTS: dict[str, Test] = {
         ratio=True,
     ),
     "ols_unbiased": _unbiased(_ols(BIAS)),
-    "ols_se_low": _too(-1, _ols(SE_BIAS), "a bias of {}, by condition", _CELL),
+    "ols_se_low": _has_sign(-1, _ols(SE_BIAS), "a bias of {}, by condition", _CELL),
     "ols_se_two": _percentage(_ols(SE_BIAS, group_size=2), -1, printed="10 to 15"),
-    "ols_se_grows": _too(-1, _growth, "a change in bias of {} from one size to the next"),
+    "ols_se_grows": _has_sign(-1, _growth, "a change in bias of {} from one size to the next"),
     "ols_se_five": _percentage(_ols(SE_BIAS, design="balanced", group_size=5), -1),
     "ols_se_twenty": _percentage(_ols(SE_BIAS, group_size=20), -1, largest),
     # Table 2
     "binary_unbiased": _unbiased(_joined(_binary(BIAS), keep=_NOT_SPARSEST)),
     "binary_se_unbiased": _unbiased(_joined(_binary(SE_BIAS), keep=_NOT_SPARSEST)),
     "binary_sparse_bias": _percentage(_binary(BIAS, design="unbalanced", group_size=2), 1, largest),
-    "logit_se_low": _too(-1, _logit(SE_BIAS), "a bias of {}, by condition", _CELL),
+    "logit_se_low": _has_sign(-1, _logit(SE_BIAS), "a bias of {}, by condition", _CELL),
     "logit_se_two": _percentage(_logit(SE_BIAS, group_size=2), -1),
     "logit_z_low": _percentage(_logit(BIAS, term="z"), -1),
-    "logit_x_high": _too(1, _logit(BIAS, design="unbalanced", term="x"), "a relative bias"),
+    "logit_x_high": _has_sign(1, _logit(BIAS, design="unbalanced", term="x"), "a relative bias"),
     # Table 3
     **{
-        f"binary_variances_{d}": _within(_pairs(BIAS, outcome="binary", design=d), 0.3, math.inf, "a bias")
+        f"binary_variances_{d}": _within(
+            _variances_of_pairs(BIAS, outcome="binary", design=d), 0.3, math.inf, "a bias"
+        )
         for d in _PLAIN
     },
     "binary_variances_worse": _exceeds(
-        _pairs(BIAS, outcome="binary", design="unbalanced"),
-        _pairs(BIAS, outcome="binary", design="balanced"),
+        _variances_of_pairs(BIAS, outcome="binary", design="unbalanced"),
+        _variances_of_pairs(BIAS, outcome="binary", design="balanced"),
         ["term"],
         "a rise in bias",
     ),
     "linear_variances_balanced": _unbiased(_variances(BIAS, outcome="linear", design="balanced")),
     "linear_variances_unbalanced": _percentage(
-        _pairs(BIAS, outcome="linear", design="unbalanced"), 1, largest
+        _variances_of_pairs(BIAS, outcome="linear", design="unbalanced"), 1, largest
     ),
     "variances_less_precise": _exceeds(
-        _pairs("mean_se"),
+        _variances_of_pairs("mean_se"),
         _variances("mean_se", group_size=5),
         ["outcome", "design", "term"],
         "a growth of the standard errors of {} against groups of five",
         ratio=True,
     ),
-    "linear_tau00_se": _within(_pairs(SE_BIAS, **_TAU00), 1, math.inf, "a bias"),
-    "binary_tau11_se": _percentage(_pairs(SE_BIAS, **_TAU11)),
+    "linear_tau00_se": _within(_variances_of_pairs(SE_BIAS, **_TAU00), 1, math.inf, "a bias"),
+    "binary_tau11_se": _percentage(_variances_of_pairs(SE_BIAS, **_TAU11)),
     "variance_power": _within(
-        _joined(_pairs("power", **_TAU00), _pairs("power", **_TAU11)), -math.inf, 0.3, "a power"
+        _joined(_variances_of_pairs("power", **_TAU00), _variances_of_pairs("power", **_TAU11)),
+        -math.inf,
+        0.3,
+        "a power",
     ),
     "variance_se_worse": _exceeds(
-        _pairs(SE_BIAS, design="unbalanced"),
-        _pairs(SE_BIAS, design="balanced"),
+        _variances_of_pairs(SE_BIAS, design="unbalanced"),
+        _variances_of_pairs(SE_BIAS, design="balanced"),
         ["outcome"],
         "a rise in bias of {}, by outcome",
     ),
@@ -201,19 +211,21 @@ TESTS: dict[str, Test] = {
     # Table 4
     "covariance_unbiased": _unbiased(_covariance(BIAS)),
     "covariance_se_unbiased": _unbiased(_covariance(SE_BIAS)),
-    "covariance_variances_two": _too(1, _pairs(BIAS, design="covariance"), "a bias of {}, by outcome", _CELL),
+    "covariance_variances_two": _has_sign(
+        1, _variances_of_pairs(BIAS, design="covariance"), "a bias of {}, by outcome", _CELL
+    ),
     "covariance_variances_from_five": _unbiased(
         _joined(_variances(BIAS, design="covariance"), keep=_FROM_FIVE)
     ),
     "covariance_less_precise": _exceeds(
-        _pairs("mean_se", design="covariance"),
-        _pairs("mean_se", design="balanced"),
+        _variances_of_pairs("mean_se", design="covariance"),
+        _variances_of_pairs("mean_se", design="balanced"),
         ["outcome"],
         "a growth of the standard errors of {}, by outcome",
         ratio=True,
     ),
     "covariance_efficiency": _exceeds(
-        _pairs("mean_se", design="covariance"),
+        _variances_of_pairs("mean_se", design="covariance"),
         _variances("mean_se", design="covariance", group_size=5),
         ["outcome", "term"],
         "a growth of the standard errors of {} in groups of two against five",
@@ -226,8 +238,8 @@ TESTS: dict[str, Test] = {
         _false_rejections, 0.05, math.inf, "a Type I error rate of {} for least squares"
     ),
     "binary_variances_magnified": _exceeds(
-        _pairs(BIAS, outcome="binary"),
-        _pairs(BIAS, outcome="linear"),
+        _variances_of_pairs(BIAS, outcome="binary"),
+        _variances_of_pairs(BIAS, outcome="linear"),
         ["design"],
         "a further bias of {}, by design",
     ),

@@ -84,7 +84,8 @@ def sparse_study(
     for condition in conditions:
         population.parameters(condition)  # refuses an impossible covariance before any work
     chosen = {name: known[name] for name in methods}
-    truth = partial(_truth, population, free_covariance, bool({"multilevel", "laplace"} & set(methods)))
+    fits_variances = "multilevel" in methods or "laplace" in methods
+    truth = partial(_truth, population, free_covariance, fits_variances)
     return Study(
         "sparse", conditions, population.draw, chosen, truth, batched=True, to_frame=population.to_frame
     )
@@ -98,12 +99,16 @@ class _Multilevel:
 
     def __call__(self, condition: Condition, samples: Samples) -> Estimates:
         correlated = self.free_covariance or condition["design"] == "covariance"
-        terms = [*COEFFICIENTS, "tau00", *["tau01"] * correlated, "tau11"]
+        if correlated:
+            terms, blocks = [*COEFFICIENTS, "tau00", "tau01", "tau11"], [0, 0]
+        else:
+            terms, blocks = [*COEFFICIENTS, "tau00", "tau11"], [0, 1]
         x = samples.design(TERMS)
-        arrays = (x, x[..., :2], samples.y, samples.starts, np.array([0, 1 - correlated]))
+        arrays = (x, x[..., :2], samples.y, samples.starts, np.array(blocks))
 
         if condition["outcome"] == "linear":
-            fits, terms = linear.fit_many(*arrays, reml=False, cov_type=self.cov_type), [*terms, "sigma2"]
+            fits = linear.fit_many(*arrays, reml=False, cov_type=self.cov_type)
+            terms.append("sigma2")
         else:
             fits = logistic.fit_many(*arrays, n_quad=self.n_quad, cov_type=self.cov_type)
         estimate, se = np.hstack([fits.coef, fits.varcomp]), np.hstack([fits.se, fits.varcomp_se])

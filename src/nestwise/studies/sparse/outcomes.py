@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from nestwise.models.glmm import glmm
 from nestwise.models.results import Fit
 from nestwise.numerics.arrays import Floats
 from nestwise.simulation.study import Condition, Estimates, Study, grid
+from nestwise.studies.sizes import check_sizes
 
 FORMULA, VARIANCE = "y ~ x + z + (1 | g)", "variance"
 SLOPE, COUNT, CUTS = 0.5, 1.0, (-1.5, 0.0, 1.5)  # of x and z; the mean count; a rating's cut points
@@ -26,7 +26,7 @@ _TRIES = 20
 
 @dataclass(frozen=True)
 class OutcomeKind:
-    """A `family`, with its `mean` over all groups. A binary one is fitted fast, and so `times` as often."""
+    """A `family`, with its `mean` over all groups. A fast one gets `times` the replications."""
 
     family: str
     mean: float = np.nan
@@ -54,9 +54,8 @@ OUTCOMES = {
 def study(outcome: str, groups: Sequence[int], sizes: Sequence[int], variance: float) -> Study:
     """Return the study of one of `OUTCOMES`. Its intervals are the model's own, with z tests."""
     choose("outcome", outcome, OUTCOMES)
-    for name, given, least in (("groups", groups, 10), ("sizes", sizes, 2)):
-        if not all(isinstance(n, Integral) and n >= least for n in given):
-            raise DataError(f"{name} needs whole numbers of at least {least}, not {list(given)}.")
+    check_sizes("groups", groups, least=10)
+    check_sizes("sizes", sizes, least=2)
     within("rows in a sample", max(groups) * max(sizes), PLANNED_BINARY_ROWS)
     if not 0 < variance <= 4:
         raise DataError(f"The variance between groups must be above 0 and at most 4, not {variance!r}.")
@@ -77,7 +76,8 @@ def population(condition: Condition) -> Fit:
     x varies inside groups and z between them. Both take the quantiles of a standard normal variable.
     """
     kind, groups, size = OUTCOMES[condition["outcome"]], condition["groups"], condition["size"]
-    rng, codes = np.random.default_rng([groups, size]), np.repeat(np.arange(groups), size)
+    rng = np.random.default_rng([groups, size])
+    codes = np.repeat(np.arange(groups), size)
     x, z = (special.ndtri((rng.permutation(n) + 0.5) / n) for n in (len(codes), groups))
     rows = pd.DataFrame({"g": codes, "x": x, "z": z[codes]})
     for _ in range(_TRIES):  # any outcome that can be fitted will do: only the model is kept
@@ -98,5 +98,6 @@ def _draw(condition: Condition, rng: np.random.Generator, size: int) -> Floats:
 def _refit(points: int | None, condition: Condition, samples: Floats) -> Estimates:
     fit = population(condition)
     found = fit.refit(samples, n_quad=points)
-    values, errors = np.hstack([found.coef, found.varcomp]), np.hstack([found.se, np.nan * found.varcomp])
+    values = np.hstack([found.coef, found.varcomp])
+    errors = np.hstack([found.se, np.full_like(found.varcomp, np.nan)])
     return Estimates([*fit.params.index, VARIANCE], values, errors, found.status)

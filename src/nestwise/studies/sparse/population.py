@@ -88,7 +88,9 @@ class Population:
             )
         values = dict(zip(COEFFICIENTS, (self.intercept, self.effect, self.effect, self.effect), strict=True))
         values |= {"tau00": tau, "tau11": tau, "tau01": covariance}
-        return values | ({"sigma2": RESIDUAL_VARIANCE[outcome]} if outcome == "linear" else {})
+        if outcome == "linear":
+            values["sigma2"] = RESIDUAL_VARIANCE[outcome]
+        return values
 
     def two_level(self, condition: Condition) -> TwoLevel:
         """Return the population of one condition."""
@@ -110,9 +112,8 @@ class Population:
 
     def draw(self, condition: Condition, rng: np.random.Generator, count: int) -> Samples:
         """Draw `count` samples of one condition."""
-        return self.two_level(condition).draw(
-            {"n2": self.n_groups, "n1": condition["group_size"]}, rng, count
-        )
+        sizes = {"n2": self.n_groups, "n1": condition["group_size"]}
+        return self.two_level(condition).draw(sizes, rng, count)
 
     def to_frame(self, condition: Condition, samples: Samples, index: int) -> pd.DataFrame:
         """Return one sample, with the columns g, x, z and y."""

@@ -81,31 +81,38 @@ def reruns(
     def reading(
         changes: Callable[..., bool], other: Population = population, boundary: bool = True, **how: Any
     ) -> Rerun:
-        @cache
-        def one(times: int, *case: Any) -> pd.DataFrame:
-            named, table = dict(zip(_EVERY, case, strict=True)), finished(boundary).summary()
-            own = table[np.logical_and.reduce([table[name].to_numpy() == v for name, v in named.items()])]
-            reps = min(run.reps, BINARY_REPS) if integrated(**named) else times * run.reps
-            if changes(**named) and named["method"] == "pooled":
-                return yardsticks.algebra(other, own)
-            if changes(**named):
-                anew = simulated(other, reps, *case, **how)
-            elif reps > run.reps:
-                anew = simulated(population, reps, *case)
-            else:
-                return own
-            return _summary(anew, boundary).assign(design=named["design"])
+        """Make a reading in which the cases that `changes` picks are run anew, on `other` and with `how`."""
 
-        def results(times: int) -> SparseResults:
+        @cache
+        def rows_of(multiple: int, *case: Any) -> pd.DataFrame:
+            """Return the rows of one outcome, design, group size and method."""
+            named = dict(zip(_EVERY, case, strict=True))
+            table = finished(boundary).summary()
+            main = table[np.logical_and.reduce([table[name].to_numpy() == v for name, v in named.items()])]
+            reps = min(run.reps, BINARY_REPS) if integrated(**named) else multiple * run.reps
+            if changes(**named) and named["method"] == "pooled":
+                return yardsticks.algebra(other, main)
+            if changes(**named):
+                rerun = simulated(other, reps, *case, **how)
+            elif reps > run.reps:
+                rerun = simulated(population, reps, *case)
+            else:
+                return main
+            return _summary(rerun, boundary).assign(design=named["design"])
+
+        def results(multiple: int) -> SparseResults:
             def summary(*wanted: list[Any]) -> pd.DataFrame:
-                return pd.concat(one(times, *case) for case in itertools.product(*wanted))
+                return pd.concat(rows_of(multiple, *case) for case in itertools.product(*wanted))
 
             return SparseResults(other, run.seed, summary)
 
-        costly = changes(outcome="binary", design="balanced", method="multilevel")
-        return Rerun(partial(results, 1), precise=None if costly else lambda _: results(PRECISE))
+        if changes(outcome="binary", design="balanced", method="multilevel"):
+            return Rerun(partial(results, 1))  # too costly for a more precise run
+        return Rerun(partial(results, 1), precise=lambda _: results(PRECISE))
 
     def measured(change: Callable[[pd.DataFrame], pd.DataFrame]) -> Rerun:
+        """Make a reading that needs no new fit."""
+
         def results() -> SparseResults:
             table = change(finished(True).summary())
             return SparseResults(population, run.seed, lambda *_: table)
@@ -134,7 +141,9 @@ def reruns(
 def _summary(run: Simulation, boundary: bool) -> pd.DataFrame:
     table = run.summary(boundary=boundary)
     if not boundary:
-        failed, edge = (table["measure"] == rate for rate in ("failure_rate", "boundary_rate"))
-        rate = table.loc[failed, "value"].to_numpy() + table.loc[edge, "value"].to_numpy()
-        table.loc[failed, ["value", "mcse"]] = np.c_[rate, np.sqrt(rate * (1 - rate).clip(0) / run.reps)]
+        failed = table["measure"] == "failure_rate"
+        on_boundary = table["measure"] == "boundary_rate"
+        rate = table.loc[failed, "value"].to_numpy() + table.loc[on_boundary, "value"].to_numpy()
+        table.loc[failed, "value"] = rate
+        table.loc[failed, "mcse"] = np.sqrt(rate * (1 - rate).clip(0) / run.reps)
     return table.assign(paper_mcse=table["mcse"] * math.sqrt(run.reps / REPS))

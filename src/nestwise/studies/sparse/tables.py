@@ -54,9 +54,8 @@ def variances(
     """Return Table 3 (``balanced`` and ``unbalanced``) or 4 (``covariance``), and how to read it."""
     rows = summary[summary["design"].isin(designs) & (summary["method"] == "multilevel")]
     index = ["outcome", "design", "group_size"] if len(designs) > 1 else ["outcome", "group_size"]
-    return _table(
-        rows, index, [t for t in _SYMBOLS if t not in COEFFICIENTS and t in set(rows["term"])], card
-    )
+    terms = [term for term in _SYMBOLS if term not in COEFFICIENTS and term in set(rows["term"])]
+    return _table(rows, index, terms, card)
 
 
 def evidence(summary: pd.DataFrame, population: Population) -> pd.DataFrame:
@@ -88,6 +87,7 @@ def _table(
     rows = rows[rows["measure"].isin(_MEASURES) & rows["term"].isin(terms)]
     marked = pd.MultiIndex.from_frame(rows[_CELL]).isin(_contradicting(card) if card else [])
     cells = rows.assign(text=rows["value"].map(_decimals) + np.where(marked, f"\u00a0{MARKS[DIFFERS]}", ""))
+    # The first key keeps the order in which its values come, and the others follow the rows.
     order = cells.sort_values(index[0], key=lambda first: first.factorize()[0], kind="stable")[index]
     table = cells.pivot(index=index, columns=["term", "measure"], values="text").reindex(
         index=pd.MultiIndex.from_frame(order.drop_duplicates()),
@@ -103,10 +103,13 @@ def _table(
 
 def _contradicting(card: Scorecard) -> list[tuple]:
     """Return the cells on which a claim differs. One that compares cells has none of its own."""
-    parts = (found.against for found in card.found.values() if found.against is not None)
-    cells = (part[_CELL].replace({"measure": _SHOWN_BY}) for part in parts if set(_CELL) <= set(part))
-    return [cell for part in cells for cell in part.itertuples(index=False, name=None)]
+    cells: list[tuple] = []
+    for found in card.found.values():
+        if found.against is not None and set(_CELL) <= set(found.against):
+            shown = found.against[_CELL].replace({"measure": _SHOWN_BY})
+            cells += shown.itertuples(index=False, name=None)
+    return cells
 
 
 def _decimals(value: float) -> str:
-    return format_number(round(value, 3) + 0.0)
+    return format_number(round(value, 3) + 0.0)  # adding zero turns -0.0 into 0.0

@@ -35,8 +35,8 @@ def pooled_limits(population: Population, condition: Condition) -> pd.DataFrame:
 
     The coefficients solve E[w (y - fitted)] = 0 for the columns w, so no group size can change them. With A
     the information of one row, their true covariance is A^-1 (B1 + k B2) A^-1, where B1 is the variance of a
-    row's score, B2 the covariance of two in one group, and k the mean number of a row's fellows. The
-    expectations are by Gauss-Hermite quadrature, which is coarse only for binary predictors cut from
+    row's score, B2 the covariance of two in one group, and k the mean number of other rows in a row's group.
+    The expectations are by Gauss-Hermite quadrature, which is coarse only for binary predictors cut from
     correlated ones, or from an x with a group part.
 
     Examples
@@ -45,40 +45,55 @@ def pooled_limits(population: Population, condition: Condition) -> pd.DataFrame:
     >>> pooled_limits(Population(), pairs).shape
     (4, 2)
     """
-    true, linear = population.parameters(condition), condition["outcome"] == "linear"
-    beta, rho = np.array([true[term] for term in COEFFICIENTS]), population.predictor_correlation
+    true = population.parameters(condition)
+    linear = condition["outcome"] == "linear"
+    beta = np.array([true[term] for term in COEFFICIENTS])
     nodes, weights = special.roots_hermitenorm(_NODES)
     weights /= weights.sum()
-    # The axes are the group's predictors, its random effects, and x given those.
-    both = np.outer(weights, weights).ravel()
+    # The rule for two independent standard normal variables, as one list of points.
     first, second = np.repeat(nodes, _NODES)[:, None], np.tile(nodes, _NODES)[:, None]
-    z, part, by_group = (first, second, both) if population.x_icc else (nodes[:, None], 0.0, weights)
-    x = np.sqrt(population.x_icc) * part + np.sqrt(1 - population.x_icc) * nodes
-    x, z = (
-        1.0 * (v > 0) if population.binary_predictors else population.predictor_sd * v
-        for v in (rho * z + np.sqrt(1 - rho**2) * x, z)
-    )
-    w, by_row = np.stack(np.broadcast_arrays(1.0, x, z, x * z), axis=-1), np.outer(by_group, weights)
+    pair_weights = np.outer(weights, weights).ravel()
+
+    # The columns w, at each point of the group's predictors and of x given those: (groups, x, 4).
+    if population.x_icc:
+        z, x_between, group_weights = first, second, pair_weights
+    else:
+        z, x_between, group_weights = nodes[:, None], np.zeros(1), weights
+    rho = population.predictor_correlation
+    x = np.sqrt(population.x_icc) * x_between + np.sqrt(1 - population.x_icc) * nodes
+    x = rho * z + np.sqrt(1 - rho**2) * x
+    if population.binary_predictors:
+        x, z = (x > 0).astype(float), (z > 0).astype(float)
+    else:
+        x, z = population.predictor_sd * x, population.predictor_sd * z
+    w = np.stack(np.broadcast_arrays(1.0, x, z, x * z), axis=-1)
+    row_weights = np.outer(group_weights, weights)
+
+    # The outcome's mean there, at each point of the random effects: (groups, effects, x).
     correlation = true["tau01"] / true["tau00"]
     slope = correlation * first + np.sqrt(1 - correlation**2) * second
     mean = (w @ beta)[:, None] + np.sqrt(true["tau00"]) * (first + slope * x[:, None])
     mean = mean if linear else special.expit(mean)
 
     def expected_square(factor: np.ndarray) -> np.ndarray:
-        return np.einsum("zx,zxi,zxj->ij", by_row * factor, w, w)
+        """Return E[factor w w']."""
+        return np.einsum("zx,zxi,zxj->ij", row_weights * factor, w, w)
 
-    limit, average = beta.copy(), both @ mean
+    # Newton's method for the limit of the coefficients. `inverse` is A^-1.
+    limit, marginal_mean = beta.copy(), pair_weights @ mean
     for _ in range(_STEPS):
         fitted = w @ limit if linear else special.expit(w @ limit)
         inverse = np.linalg.inv(expected_square(np.ones_like(fitted) if linear else fitted * (1 - fitted)))
-        limit += inverse @ np.einsum("zx,zxi->i", by_row * (average - fitted), w)
+        limit += inverse @ np.einsum("zx,zxi->i", row_weights * (marginal_mean - fitted), w)
+
     residual = mean - fitted[:, None]
-    noise = both @ (residual**2 + (true["sigma2"] if linear else mean * (1 - mean)))
-    scores = (residual * weights) @ w
-    pair = np.tensordot(np.outer(by_group, both)[..., None] * scores, scores, ((0, 1), (0, 1)))
-    fellows = (condition["group_size"] - 1) * population.two_level(condition).share_kept
-    actual = np.diag(inverse @ (expected_square(noise) + fellows * pair) @ inverse)
-    claimed = np.diag(inverse) * ((by_row * noise).sum() if linear else 1)
+    squared_error = pair_weights @ (residual**2 + (true["sigma2"] if linear else mean * (1 - mean)))
+    b1 = expected_square(squared_error)
+    scores = (residual * weights) @ w  # a row's expected score, given its group
+    b2 = np.tensordot(np.outer(group_weights, pair_weights)[..., None] * scores, scores, ((0, 1), (0, 1)))
+    k = (condition["group_size"] - 1) * population.two_level(condition).share_kept
+    actual = np.diag(inverse @ (b1 + k * b2) @ inverse)
+    claimed = np.diag(inverse) * ((row_weights * squared_error).sum() if linear else 1)
     with np.errstate(divide="ignore", invalid="ignore"):  # a true coefficient of zero
         biases = {"relative_bias": limit / beta - 1, "se_bias": np.sqrt(claimed / actual) - 1}
     return pd.DataFrame(biases, COEFFICIENTS)

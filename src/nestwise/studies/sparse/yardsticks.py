@@ -21,9 +21,8 @@ def two_level_spread(table: pd.DataFrame) -> pd.DataFrame:
 
 def two_level_estimates(table: pd.DataFrame) -> pd.DataFrame:
     """Divide a pooled coefficient by the two-level one."""
-    return _against(
-        table, "relative_bias", select(table, "mean", method="pooled"), "mean", method="multilevel"
-    )
+    own = select(table, "mean", method="pooled")
+    return _against(table, "relative_bias", own, "mean", method="multilevel")
 
 
 def spread_at_five(table: pd.DataFrame) -> pd.DataFrame:
@@ -47,7 +46,10 @@ def algebra(population: Population, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _against(table: pd.DataFrame, bias: str, own: pd.DataFrame, measure: str, **other: Any) -> pd.DataFrame:
-    """The errors are those of separate runs, which overstates them where both fits see the same samples."""
+    """Replace the measure `bias` by the rows `own` over the `measure` of the `other` cells, less one.
+
+    The errors are those of separate runs, which overstates them where both fits see the same samples.
+    """
     base = own[_CELL].assign(measure=measure, **other).merge(table, how="left").set_index(own.index)
     ratio = own["value"] / base["value"]
     errors = {

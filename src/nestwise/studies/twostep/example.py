@@ -173,9 +173,8 @@ def _coded_rows(first: FirstStep, second: EdvFit) -> tuple[pd.DataFrame, dict[st
             "The four approaches compare a slope of a linear first step, with a constant in step two."
         )
     unit = second.estimates.index.get_indexer(first.params.index)[design.levels[0].codes]
-    rows = pd.DataFrame(design.fixed.values, columns=list(design.fixed.names))[list(micro)].rename(
-        columns=micro
-    )
+    rows = pd.DataFrame(design.fixed.values, columns=list(design.fixed.names))
+    rows = rows[list(micro)].rename(columns=micro)
     rows = rows.assign(y=design.outcome(), unit=unit, w=1.0 if design.weights is None else design.weights)
     rows = rows[unit >= 0]
     columns = {column: second.exog[term].to_numpy()[rows["unit"]] for term, column in macro.items()}

@@ -15,7 +15,8 @@ def features(second: EdvFit, approaches: Approaches, outlier: Outlier) -> dict[s
 
     None gets a verdict: our survey was invented to resemble the paper's, so agreement shows nothing.
     """
-    term, slopes, odd = macro_terms(second)[0], second.estimates, outlier.unit
+    term, slopes = macro_terms(second)[0], second.estimates
+    odd = outlier.unit  # the country that holds the outlier
     negative = (approaches.table.loc[term, "upper"] < 0).sum()
     share, after = second.sampling_variance_proportion, outlier.second.sampling_variance_proportion
     before, later = second.params[term], outlier.second.params[term]

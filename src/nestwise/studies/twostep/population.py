@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.errors import DataError, choose
-from nestwise.simulation.populations.two_level import pseudo_rows
+from nestwise.simulation.populations.two_level import expand_rows, pseudo_rows
 from nestwise.simulation.study import Condition
 
 ONE, X, W, Y, Z = range(5)  # the columns of a sample; Z repeats the country's z
@@ -68,11 +68,7 @@ def to_frame(condition: Condition, samples: np.ndarray, index: int) -> pd.DataFr
     """Return respondents whose cross-products are those of one sample, so that every fit is the same."""
     rng, parts = np.random.default_rng(index), []
     for country, (n, factor) in enumerate(zip(sizes(condition["countries"]), samples[index], strict=True)):
-        basis, triangle = np.linalg.qr(np.column_stack([np.ones(int(n)), rng.standard_normal((int(n), 3))]))
-        rows = basis * np.sign(np.diag(triangle)) @ factor
-        parts.append(
-            pd.DataFrame(
-                {"country": country, "z": factor[0, Z], "x": rows[:, X], "w": rows[:, W], "y": rows[:, Y]}
-            )
-        )
+        rows = expand_rows(factor, rng.standard_normal((int(n), 3)))
+        columns = {"country": country, "z": factor[0, Z], "x": rows[:, X], "w": rows[:, W], "y": rows[:, Y]}
+        parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)

@@ -32,9 +32,8 @@ def table_one(dtype: type = float) -> pd.DataFrame:
 
 def beside_paper(ours: pd.DataFrame) -> pd.DataFrame:
     """Return one macro term's rows of `four_approaches` beside Table 1, as text."""
-    text = pd.DataFrame({"Coefficient": ours["estimate"], "SE": ours["se"]}).map(
-        "{:.7f}".format, na_action="ignore"
-    )
+    numbers = pd.DataFrame({"Coefficient": ours["estimate"], "SE": ours["se"]})
+    text = numbers.map("{:.7f}".format, na_action="ignore")
     text["t"] = ours["statistic"].map("{:.3f}".format, na_action="ignore")
     paper = table_one(str).set_axis(["Paper: coefficient", "Paper: SE", "Paper: t"], axis=1)
     return text.join(paper).rename_axis("Approach")
@@ -52,7 +51,8 @@ def scorecard(
 
     The `readings` are run on the claims that differ or are inconclusive.
     """
-    ours, claims = approaches.table.loc[macro_terms(second)[0]], []
+    ours = approaches.table.loc[macro_terms(second)[0]]
+    claims = []
     for approach, row in table_one(str).iterrows():
         for column, name in _COLUMNS.items():
             found = unchecked(f"{ours.loc[approach, column]:.4g}", UNAVAILABLE)
@@ -66,7 +66,8 @@ def scorecard(
         claims.append(Claim(key, exhibit, text, printed, tests[key], shown_in))
 
     verdicts = {key: test(main).verdict for key, test in ADVICE.items()}
-    differing, unsure = ([key for key in ADVICE if verdicts[key] == v] for v in (DIFFERS, INCONCLUSIVE))
+    differing = [key for key in ADVICE if verdicts[key] == DIFFERS]
+    unsure = [key for key in ADVICE if verdicts[key] == INCONCLUSIVE]
     others = reruns(main.simulation, readings, differing, unsure)
     return Scorecard("twostep", main.simulation.reps >= REPS, claims, main, others, (DIFFERS, INCONCLUSIVE))
 

@@ -32,36 +32,39 @@ def reruns(
     main: Simulation, names: Collection[str], differing: Collection[str], unsure: Collection[str]
 ) -> dict[str, Rerun]:
     """Return the readings in `names`, for the claims that differ and, in the first list, the `unsure`."""
-    return {
-        name: Rerun(
-            partial(rerun, main, name, [*differing, *(() if name in SECOND_LIST["twostep"] else unsure)]),
-            precise=partial(rerun, main, name, times=PRECISE),
+    found = {}
+    for name in chosen("twostep", names):
+        claims = [*differing] if name in SECOND_LIST["twostep"] else [*differing, *unsure]
+        found[name] = Rerun(
+            partial(rerun, main, name, claims), precise=partial(rerun, main, name, multiple=PRECISE)
         )
-        for name in chosen("twostep", names)
-    }
+    return found
 
 
-def rerun(main: Simulation, name: str, claims: Collection[str], times: int = 1) -> Evidence:
-    """Run one reading for some `claims`. The fits that `main` already has are taken from it."""
-    factors: dict[str, Any] = {**_GRIDS[name], "effects": [0.0]} if times > 1 else _GRIDS[name]
+def rerun(main: Simulation, name: str, claims: Collection[str], multiple: int = 1) -> Evidence:
+    """Run one reading for some `claims`, with a `multiple` of the replications of `main`.
+
+    The fits that `main` already has are taken from it.
+    """
+    reps = multiple * main.reps
+    factors: dict[str, Any] = {**_GRIDS[name], "effects": [0.0]} if multiple > 1 else _GRIDS[name]
     study = twostep_study(**factors)
     known = {**study.methods, _UNCORRELATED: uncorrelated_effects}
-    sources = {
-        method: method for method in ((MIXED, REFERENCE) if set(claims) <= _MIXED_ONLY else study.methods)
-    }
+    methods = (MIXED, REFERENCE) if set(claims) <= _MIXED_ONLY else study.methods
+    sources = {method: method for method in methods}  # the fit that stands for each method
     sources[MIXED] = _AS_MIXED.get(name, MIXED)
-    conditions = [c for c in study.grid if c["tails"] == "normal" or not set(claims) <= _NORMAL_ONLY]
+    conditions = study.grid
+    if set(claims) <= _NORMAL_ONLY:
+        conditions = [c for c in conditions if c["tails"] == "normal"]
     study = replace(study, grid=conditions, methods={method: known[fit] for method, fit in sources.items()})
 
     fits: dict[str, Fits] = {}
-    if times == 1 and set(sources.values()) <= set(main.study.methods):
+    if multiple == 1 and set(sources.values()) <= set(main.study.methods):
         rows = [main.fits[0].pairs.index((fit, TERM)) for fit in sources.values()]
         pairs = tuple((method, TERM) for method in sources)
         for condition, own in zip(main.study.grid, main.fits, strict=True):
             fits[identity(condition)] = Fits(pairs, own.values[rows])
     if missing := [c for c in conditions if identity(c) not in fits]:
-        anew = simulate(replace(study, grid=missing), times * main.reps, main.seed)
-        fits.update(zip(map(identity, missing), anew.fits, strict=True))
-    return Evidence(
-        Simulation(study, times * main.reps, main.seed, tuple(fits[identity(c)] for c in conditions))
-    )
+        added = simulate(replace(study, grid=missing), reps, main.seed)
+        fits.update(zip(map(identity, missing), added.fits, strict=True))
+    return Evidence(Simulation(study, reps, main.seed, tuple(fits[identity(c)] for c in conditions)))

@@ -3,27 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
-from nestwise.errors import DataError
 from nestwise.estimators.edv import EdvModel
 from nestwise.estimators.meta_regression.estimator import NestedEdvModel
 from nestwise.limits import LEFT_OUT_UNITS, within
 from nestwise.numerics.arrays import Floats
 from nestwise.simulation.study import Condition, Estimates, Study, grid
+from nestwise.studies.sizes import check_sizes
 
 TRUTH = {"wealth": 0.05, "growth": 0.05}
 SD = {"country": 0.1, "wave": 0.04, "drift": 0.06}  # of the true slopes; the last is at one SD of time
 ERRORS = 0.02, 0.08  # the range of the first step's standard errors
-INDEPENDENT, CLUSTERED, MODEL, DEFAULT = (
-    "independent units",
-    "clustered fgls1",
-    "multilevel, model's errors",
-    "multilevel, CR2",
-)
+INDEPENDENT = "independent units"
+CLUSTERED = "clustered fgls1"
+MODEL = "multilevel, model's errors"
+DEFAULT = "multilevel, CR2"
 WORLDS = ("stable", "drifting")
 
 
@@ -32,10 +29,13 @@ def surveys(countries: int, waves: int) -> pd.DataFrame:
 
     ``wealth`` describes a country, and ``growth`` its departures from that: mostly a trend of its own.
     """
-    rng, time = np.random.default_rng(countries), np.linspace(-1, 1, waves)
-    time, country = np.tile(time / time.std(), countries), np.repeat(np.arange(countries), waves)
+    rng = np.random.default_rng(countries)
+    moments = np.linspace(-1, 1, waves)
+    time = np.tile(moments / moments.std(), countries)
+    country = np.repeat(np.arange(countries), waves)
     wealth, pace = rng.normal(size=(2, countries))[:, country]
-    growth, se = 0.9 * pace * time + 0.45 * rng.normal(size=len(time)), rng.uniform(*ERRORS, len(time))
+    growth = 0.9 * pace * time + 0.45 * rng.normal(size=len(time))
+    se = rng.uniform(*ERRORS, len(time))
     table = pd.DataFrame({"country": country, "time": time, "wealth": wealth, "growth": growth, "se": se})
     table = table[rng.permutation(len(table)) >= len(table) // 5]
     return table.assign(
@@ -46,9 +46,8 @@ def surveys(countries: int, waves: int) -> pd.DataFrame:
 
 def study(countries: Sequence[int], waves: int) -> Study:
     """Return the study. In the drifting world each country's slope has a trend that nothing explains."""
-    for name, sizes, least in (("countries", countries, 6), ("waves", [waves], 3)):
-        if not all(isinstance(size, Integral) and size >= least for size in sizes):
-            raise DataError(f"{name} needs whole numbers of at least {least}, not {list(sizes)}.")
+    check_sizes("countries", countries, least=6)
+    check_sizes("waves", [waves], least=3)
     within("country-years", max(countries) * waves, LEFT_OUT_UNITS)
     return Study(
         "repeated surveys",
@@ -65,13 +64,15 @@ def _draw(condition: Condition, rng: np.random.Generator, size: int) -> Floats:
     table = surveys(condition["countries"], condition["waves"])
     level, drift = rng.normal(size=(2, size, condition["countries"]))[..., table["country"].to_numpy()]
     mean = table[list(TRUTH)].to_numpy() @ list(TRUTH.values()) + SD["country"] * level
-    mean += SD["drift"] * drift * table["time"].to_numpy() * (condition["world"] == "drifting")
+    if condition["world"] == "drifting":
+        mean += SD["drift"] * drift * table["time"].to_numpy()
     return rng.normal(mean, np.hypot(SD["wave"], table["se"].to_numpy()))
 
 
 def _fit(method: str, condition: Condition, samples: Floats) -> Estimates:
     table = surveys(condition["countries"], condition["waves"])
-    x, codes = table.assign(one=1.0)[["one", *TRUTH]].to_numpy(), table["country"].to_numpy()
+    x = table.assign(one=1.0)[["one", *TRUTH]].to_numpy()
+    codes = table["country"].to_numpy()
     variances = table["se"].to_numpy() ** 2
     model = EdvModel(x=x, y=samples[0], variances=variances)
     if method in (MODEL, DEFAULT):

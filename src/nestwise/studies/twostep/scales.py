@@ -26,11 +26,17 @@ _NODES = special.ndtri((np.arange(200) + 0.5) / 200)  # to average over a standa
 def chances(world: str, z: Floats) -> Floats:
     """Return the chances (countries, 2) without and with the predictor, for a moderator z from 0 to 1."""
     base = 0.08 + 0.3 * z
-    if world == WORLDS[-1]:
-        omitted = 2 * z[:, None, None] * _NODES
-        return special.expit(np.array([[-0.4], [0.4]]) + omitted).mean(axis=-1)
-    treated = [0.38 + 0 * z, special.expit(special.logit(base) + 0.8), base + 0.12, base + 0.12 + 0.05 * z]
-    return np.column_stack([0.23 + 0 * z if world == WORLDS[0] else base, treated[WORLDS.index(world)]])
+    nothing, same_odds_ratio, same_difference, rising_difference, _ = WORLDS
+    if world == nothing:
+        return np.tile([0.23, 0.38], (len(z), 1))
+    if world == same_odds_ratio:
+        return np.column_stack([base, special.expit(special.logit(base) + 0.8)])
+    if world == same_difference:
+        return np.column_stack([base, base + 0.12])
+    if world == rising_difference:
+        return np.column_stack([base, base + 0.12 + 0.05 * z])
+    omitted = 2 * z[:, None, None] * _NODES
+    return special.expit(np.array([[-0.4], [0.4]]) + omitted).mean(axis=-1)
 
 
 def scale_study() -> Study:
@@ -43,7 +49,10 @@ def weighting_study() -> Study:
     """Return the study of weightings. The standard errors are spread by the ``ratio`` about 1."""
     methods = {method: partial(_weighted, method) for method in ("reml", "fgls1", "wls", "ols")}
     conditions = grid(ratio=[2, 10], sigma2=[0.1, 1.0])
-    truth = lambda condition: {"z": 0.0, "sigma2": condition["sigma2"]}  # noqa: E731
+
+    def truth(condition: Condition) -> dict[str, float]:
+        return {"z": 0.0, "sigma2": condition["sigma2"]}
+
     return Study("weightings", conditions, _draw_estimates, methods, truth, batched=True, block_size=500)
 
 
@@ -70,6 +79,6 @@ def _draw_estimates(condition: Condition, rng: np.random.Generator, size: int) -
 def _weighted(method: str, condition: Condition, samples: Floats) -> Estimates:
     found = fit_edv(samples[..., 0], _design(), samples[..., 1], method=method)
     codes = np.where(np.isnan(found.sigma2) & (method == "reml"), status.NOT_CONVERGED, found.constrained)
-    values, errors = np.column_stack([found.coef, found.sigma2]), np.pad(found.se, ((0, 0), (0, 1)))
-    errors[:, -1] = np.nan
+    values = np.column_stack([found.coef, found.sigma2])
+    errors = np.column_stack([found.se, np.full(len(samples), np.nan)])
     return Estimates(["Intercept", "z", "sigma2"], values, errors, codes, found.df)

@@ -67,7 +67,7 @@ def correlated_study() -> Study:
 
 def uncorrelated_effects(condition: Condition, samples: np.ndarray) -> Estimates:
     """Fit the mixed model by ML with the correlations of its random effects held at zero."""
-    return _random_effects(condition, samples, False, (0, 1, 2))
+    return _random_effects(condition, samples, reml=False, blocks=(0, 1, 2))
 
 
 def _truth(condition: Condition) -> dict[str, float]:
@@ -89,7 +89,8 @@ def _stacked(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _cluster_robust(condition: Condition, samples: np.ndarray) -> Estimates:
     x, y, starts = _stacked(samples)
     fits = pooled.fit_many(x, y, starts, cov_type="stata")
-    pseudo, n, k = x.shape[1], population.sizes(condition["countries"]).sum(), x.shape[2]
+    _, pseudo, k = x.shape
+    n = population.sizes(condition["countries"]).sum()
     recount = np.sqrt((n - 1) / (n - k) * (pseudo - k) / (pseudo - 1))  # Stata's factor, for the real rows
     return Estimates([TERM], fits.coef[:, -1:], fits.se[:, -1:] * recount, fits.status, fits.df[:, -1:])
 
@@ -98,9 +99,8 @@ def _fixed_effects(condition: Condition, samples: np.ndarray) -> Estimates:
     x, y, starts = _stacked(samples[:, :, 1:])  # a country's first pseudo-row holds its means
     fits = pooled.fit_many(np.ascontiguousarray(x[..., [X, W, -1]]), y, starts)
     df = population.sizes(condition["countries"]).sum() - condition["countries"] - 3
-    return Estimates(
-        [TERM], fits.coef[:, -1:], fits.se[:, -1:] * np.sqrt(fits.df[:, -1:] / df), fits.status, df
-    )
+    se = fits.se[:, -1:] * np.sqrt(fits.df[:, -1:] / df)  # for the real rows
+    return Estimates([TERM], fits.coef[:, -1:], se, fits.status, df)
 
 
 def _random_effects(
@@ -113,9 +113,8 @@ def _random_effects(
     x, y, starts = _stacked(samples)
     counts = population.sizes(condition["countries"])
     fits = linear.fit_many(x, x[..., :Y], y, starts, blocks, reml=reml, counts=counts, restarts=False)
-    return Estimates(
-        [TERM], fits.coef[:, -1:], fits.se[:, -1:], fits.status, fits.df[:, -1:] if reml else np.inf
-    )
+    df = fits.df[:, -1:] if reml else np.inf
+    return Estimates([TERM], fits.coef[:, -1:], fits.se[:, -1:], fits.status, df)
 
 
 def _two_step(condition: Condition, samples: np.ndarray, method: str) -> Estimates:

@@ -4,9 +4,7 @@ import numpy as np
 import pandas as pd
 
 INTERACTION = -0.025  # change in the income slope for each thousand of GDP per head
-SLOPE_SD = (
-    0.2  # about as large as the sampling error, which puts the sampling variance proportion near a half
-)
+SLOPE_SD = 0.2  # about as large as the sampling error, so the sampling variance proportion is near a half
 OUTLIER_INCOME = 6.0
 
 # Invented countries, from the poorest to the richest.
