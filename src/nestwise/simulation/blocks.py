@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from nestwise.errors import DataError, FitError, UsageError, listing, suggestion
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 from nestwise.numerics.uncompiled import compiled_only
 from nestwise.simulation.study import Condition, Estimates, Study, stream
+from nestwise.simulation.terms import read_terms, term_names
 
 FIELDS = ("estimate", "se", "df", "status")
+# A term that none of the first samples has is mistyped. One sample may lack it, as when a category is rare.
+_FIRST_SAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -71,62 +73,58 @@ def draw(study: Study, seed: int, block: Block) -> Any:
 @compiled_only()
 def compute(study: Study, seed: int, block: Block) -> Fits:
     """Draw a block and fit every method to it."""
-    samples, truth = draw(study, seed, block), list(study.true_values(block.condition))
+    samples = draw(study, seed, block)
+    terms = list(study.true_values(block.condition))
     if study.batched:
         results = {name: method(block.condition, samples) for name, method in study.methods.items()}
+        _check_terms(terms, [term for result in results.values() for term in result.terms])
     else:
-        results = _fit_one_by_one(study, samples, block.count, truth)
-    if unknown := [term for term in truth if not any(term in r.terms for r in results.values())]:
-        raise _unknown_term(unknown[0], [term for result in results.values() for term in result.terms])
+        results = _fit_one_by_one(study, block, samples, terms)
     pairs, values = [], []
     for name, result in results.items():
         failed = np.asarray(result.status) > status.BOUNDARY
-        df = np.broadcast_to(result.df, result.estimate.shape)
+        fields = (result.estimate, result.se, np.broadcast_to(result.df, result.estimate.shape))
         for j, term in enumerate(result.terms):
-            if term in truth:
+            if term in terms:
                 pairs.append((name, term))
-                numbers = [
-                    np.where(failed, np.nan, field[:, j]) for field in (result.estimate, result.se, df)
-                ]
+                numbers = [np.where(failed, np.nan, field[:, j]) for field in fields]
                 values.append([*numbers, result.status])
     return Fits(tuple(pairs), np.array(values, dtype=float))
 
 
-def _fit_one_by_one(study: Study, samples: Any, count: int, terms: list[str]) -> dict[str, Estimates]:
-    numbers = {name: np.full((3, count, len(terms)), np.nan) for name in study.methods}
-    codes = {name: np.full(count, status.FAILED) for name in study.methods}
+def _fit_one_by_one(study: Study, block: Block, samples: Any, terms: list[str]) -> dict[str, Estimates]:
+    """Fit each method to each sample. A condition's first block also looks out for a mistyped term."""
+    numbers = {name: np.full((3, block.count, len(terms)), np.nan) for name in study.methods}
+    codes = {name: np.full(block.count, status.FAILED) for name in study.methods}
+    seen: set[str] = set()
     for rep, sample in enumerate(samples):
-        found: list[str] = []
-        for name, method in study.methods.items():
-            try:
-                fit = method(sample)
-            except UsageError:
-                raise
-            except (DataError, FitError, np.linalg.LinAlgError, ArithmeticError):
-                continue
-            table = _coefficients(fit)
-            found += table
-            numbers[name][:, rep] = np.transpose([table.get(term, (np.nan,) * 3) for term in terms])
+        fits = _fit_sample(study, sample)
+        for name, fit in fits.items():
+            found = read_terms(fit, terms)
+            seen.update(found)
+            numbers[name][:, rep] = np.transpose([found.get(term, (np.nan,) * 3) for term in terms])
             codes[name][rep] = _status(fit)
-        every_method_fitted = all(code[rep] <= status.BOUNDARY for code in codes.values())
-        if rep == 0 and every_method_fitted and (unknown := [t for t in terms if t not in found]):
-            raise _unknown_term(unknown[0], found)
-    return {name: Estimates(terms, n[0], n[1], codes[name], n[2]) for name, n in numbers.items()}
+        overdue = block.number == 0 and rep + 1 >= min(_FIRST_SAMPLES, block.count)
+        all_fitted = all(code[rep] <= status.BOUNDARY for code in codes.values())
+        if overdue and all_fitted and len(seen) < len(terms):
+            names = [name for fit in fits.values() for name in term_names(fit)]
+            _check_terms([term for term in terms if term not in seen], names)
+    return {
+        name: Estimates(terms, estimate, se, codes[name], df) for name, (estimate, se, df) in numbers.items()
+    }
 
 
-def _coefficients(fit: Any) -> dict[str, tuple[float, float, float]]:
-    """Read estimate, standard error and degrees of freedom by term, from our fits or statsmodels'."""
-    if not isinstance(getattr(fit, "params", None), pd.Series) or not hasattr(fit, "bse"):
-        raise DataError(
-            f"A method must return a fit with the Series params and bse, not {type(fit).__name__}."
-        )
-    df = getattr(fit, "df", fit.df_resid if getattr(fit, "use_t", False) else np.inf)
-    columns = zip(fit.params, fit.bse, np.broadcast_to(df, len(fit.params)), strict=True)
-    table = dict(zip(fit.params.index, columns, strict=True))
-    if (varcomp := getattr(fit, "varcomp", None)) is not None:
-        values = zip(varcomp.index, varcomp["estimate"].values, varcomp["se"].values, strict=True)
-        table |= {name: (estimate, se, np.inf) for name, estimate, se in values}
-    return table
+def _fit_sample(study: Study, sample: Any) -> dict[str, Any]:
+    """Return the fit of each method that does not fail. A slip in a call is no failure, and is raised."""
+    fits = {}
+    for name, method in study.methods.items():
+        try:
+            fits[name] = method(sample)
+        except UsageError:
+            raise
+        except (DataError, FitError, np.linalg.LinAlgError, ArithmeticError):
+            continue
+    return fits
 
 
 def _status(fit: Any) -> int:
@@ -135,8 +133,10 @@ def _status(fit: Any) -> int:
     return status.BOUNDARY if getattr(fit, "singular", False) else status.CONVERGED
 
 
-def _unknown_term(term: str, known: list[str]) -> DataError:
+def _check_terms(terms: list[str], known: list[str]) -> None:
     known = list(dict.fromkeys(known))
-    return DataError(
-        f"No method estimates {term!r}.{suggestion(term, known)} They give {listing(known, 20)}."
-    )
+    for term in terms:
+        if term not in known:
+            raise DataError(
+                f"No method estimates {term!r}.{suggestion(term, known)} They give {listing(known, 20)}."
+            )

@@ -115,8 +115,8 @@ def _still_hold(study: Study, seed: int, blocks: list[Block], stored: dict[int, 
     for _, positions in groupby(sorted(stored), lambda i: blocks[i].condition):
         of_condition = list(positions)
         for i in (of_condition[0], of_condition[-1]):
-            fitted = np.isfinite(stored[i].values[:, FIELDS.index("estimate")]).any(axis=0)
-            first_fitted = int(fitted.argmax())
+            fitted = np.isfinite(stored[i].values[:, FIELDS.index("estimate")])
+            first_fitted = int(fitted.argmax(axis=1).max())  # by then each method has given each term
             checks[i] = replace(blocks[i], count=min(first_fitted + _CHECKED, blocks[i].count))
     with closing(_on_this_machine(study, seed, checks, workers)) as again:
         try:

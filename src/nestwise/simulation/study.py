@@ -64,7 +64,8 @@ class Study:
         Each returns a fit with ``params`` and ``bse``, ours or statsmodels'. One that raises
         `DataError`, `FitError` or a numerical error counts as a failed fit.
     truth : dict, or ``truth(condition)`` that returns one
-        The true value of each term to be judged.
+        The true value of each term to be judged: a coefficient, a row of ``variance_intervals`` such as
+        ``"icc(school)"``, or a contrast such as ``"x[L2] - x[L1]"``.
     batched : bool
         For speed. ``generate(condition, rng, size)`` then returns a block of samples that can be
         sliced, and ``method(condition, samples)`` returns `Estimates`.
