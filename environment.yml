@@ -14,7 +14,7 @@ dependencies:
   - matplotlib-base>=3.9,<3.13
   - numba>=0.62,<0.69
   - numpy>=2
-  - openpyxl>=3.1
+  - openpyxl>=3.1  # for the tests
   - pandas>=2.3
   - papermill>=2.6
   - pyarrow>=16

@@ -61,10 +61,10 @@ def table(rows: list[Comparison]) -> str:
         "|---|---|--:|--:|--:|--:|--:|",
     ]
     for row in rows:
-        missed = " **missed**" * _missed(row)
-        gap = (
-            "" if row.llf_gap is None else "0" if abs(row.llf_gap) <= SAME_OPTIMUM else f"{row.llf_gap:+.3f}"
-        )
+        missed = " **missed**" if _missed(row) else ""
+        gap = ""
+        if row.llf_gap is not None:
+            gap = "0" if abs(row.llf_gap) <= SAME_OPTIMUM else f"{row.llf_gap:+.3f}"
         times = [_duration(row.our_time), _duration(row.peer_time), _figure(row.ratio) + missed]
         lines.append("| " + " | ".join([row.work, row.peer, *times, str(row.target or ""), gap]) + " |")
     notes = dict.fromkeys(f"- {row.work}. {row.note}" for row in rows if row.note)

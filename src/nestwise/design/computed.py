@@ -107,7 +107,11 @@ def _evaluate(text: str, code: str, names: dict[str, Any]) -> Any:
         raise
     except Exception as error:  # the user's own code
         cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
-        hint = _KNOWN if isinstance(error, NameError) else _NO_ORDER if "Unordered" in cause else ""
+        hint = ""
+        if isinstance(error, NameError):
+            hint = _KNOWN
+        elif "Unordered" in cause:
+            hint = _NO_ORDER
         raise DataError(f"Cannot compute {text!r}: {cause}.{hint}") from None
 
 

@@ -11,11 +11,11 @@ from .macro_diagnostics import avplot as avplot
 from .macro_diagnostics import cprplot as cprplot
 from .micro_diagnostics import microcpr as microcpr
 from .micro_diagnostics import microdfb as microdfb
-from .own_data import bias_and_coverage as bias_and_coverage
 from .own_data import group_sizes as group_sizes
 from .own_data import level_scatter as level_scatter
 from .own_data import ranked_effects as ranked_effects
 from .own_data import rival_intervals as rival_intervals
+from .performance import bias_and_coverage as bias_and_coverage
 from .residuals import caterpillar as caterpillar
 from .residuals import diagnostics as diagnostics
 from .sparse import by_group_size as by_group_size
