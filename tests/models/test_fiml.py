@@ -10,7 +10,7 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import nestwise as nw
 from nestwise.errors import UsageError
-from nestwise.estimators.contextual import reference
+from nestwise.estimators.latent import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:With .* clusters these intervals")
 LEVELS = ["school", "room"]
@@ -53,7 +53,7 @@ def dense(fit, data, responses, weights=(1.0, 1.0, 1.0)):
     rows = reference.DenseResponses(data[responses].to_numpy(), ones[:, None], *codes, *powers)
 
     def by_cluster(values):
-        parts = fit.model.parts(values)
+        parts = fit.model.order.parts(values)
         slopes = np.nan_to_num(parts.coef[1:]).reshape(m, 3).T
         sigma = list(map(reference.joint_covariance, parts.predictors, slopes, parts.residual))
         return reference.by_cluster(rows, np.c_[parts.paths, parts.coef[0]], np.array(sigma))

@@ -11,7 +11,7 @@ from statsmodels.tools.numdiff import approx_fprime
 
 import nestwise as nw
 from nestwise.errors import NestwiseWarning, UsageError
-from nestwise.estimators.contextual import reference as joint
+from nestwise.estimators.latent import reference as joint
 from nestwise.estimators.linear import reference as linear
 
 pytestmark = pytest.mark.filterwarnings("ignore:With .* clusters these intervals")
@@ -224,7 +224,7 @@ def test_the_latent_model_maximises_the_dense_pseudo_likelihood(pupils):
     )
 
     def by_cluster(values):
-        parts = fit.model.parts(values)
+        parts = fit.model.order.parts(values)
         sigma = map(joint.joint_covariance, parts.predictors, parts.coef[1:, None], parts.residual)
         return joint.by_cluster(data, np.c_[parts.paths, parts.coef[0]], np.array(list(sigma)))
 

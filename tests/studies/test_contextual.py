@@ -11,9 +11,9 @@ from scipy import stats
 from statsmodels.stats.anova import anova_lm
 
 import nestwise as nw
-from nestwise.estimators.contextual.balanced import draw_balanced
-from nestwise.estimators.contextual.batches import fit_balanced, fit_samples
-from nestwise.estimators.contextual.sample import summarise
+from nestwise.estimators.latent.balanced import draw_balanced
+from nestwise.estimators.latent.batches import fit_balanced, fit_samples
+from nestwise.estimators.latent.sample import summarise
 from nestwise.studies.contextual import exact, readings, rules, scoring, shared, summaries, tables
 from nestwise.studies.contextual.design import Design, published
 from nestwise.studies.contextual.findings import ContextualFindings, entries

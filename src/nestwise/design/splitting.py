@@ -1,9 +1,7 @@
 """Which terms of a contextual model are split, and whether the data can carry that model."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
-from itertools import product
 
 import numpy as np
 
@@ -13,9 +11,9 @@ from nestwise.design.formula import expression, main_effects
 from nestwise.design.matrices import Matrix, check_rank
 from nestwise.design.syntax import factor_columns
 from nestwise.errors import DataError, UsageError, choose, listing
-from nestwise.estimators.contextual.random_intercepts import cross_products
-from nestwise.estimators.contextual.sample import Sample, manifest_statistics
-from nestwise.estimators.parameters import Variable
+from nestwise.estimators.latent.sample import Sample
+from nestwise.estimators.latent.unrestricted import cross_products
+from nestwise.estimators.parameters import Product, product_label
 
 
 def split_terms(design: ModelFrame, split: Sequence[str] | None) -> list[str]:
@@ -38,11 +36,11 @@ def split_terms(design: ModelFrame, split: Sequence[str] | None) -> list[str]:
         numeric = [term for term in main_effects(design.formula.fixed) if term in design.fixed.numeric]
         split, used = [], set[str]()
         for term in sorted(numeric, key=lambda term: term not in design.frame):
-            own = [
-                name for name in names if re.fullmatch(rf"{re.escape(term)}(\[\w+\])?", name) and varies(name)
-            ]
-            if own and used.isdisjoint(reads := set(factor_columns(factors[term]))):
-                split, used = [*split, *own], used | reads
+            own = [name for name in _columns_of(design, (term,)) if varies(name)]
+            reads = set(factor_columns(factors[term]))
+            if own and used.isdisjoint(reads):
+                split += own
+                used |= reads
     for name in split:
         choose("A term to split", name, names[1:])
         if not varies(name):
@@ -53,33 +51,39 @@ def split_terms(design: ModelFrame, split: Sequence[str] | None) -> list[str]:
     return [name for name in names if name in split]
 
 
-def split_interactions(design: ModelFrame, split: Sequence[str]) -> dict[str, dict[str, tuple[str, ...]]]:
-    """Return the interactions with a split factor, and for each of their columns those that it multiplies.
+def split_interactions(design: ModelFrame, split: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Return the columns of the interactions with a split factor, each with the columns that it multiplies.
 
-    One that is not the product of main effects, as in ``x + x:w``, is not among them.
+    An interaction that is not the product of main effects, as in ``x + x:w``, is not among them.
     """
-
-    def columns(term: str) -> list[str]:
-        return [n for n in design.fixed.names if term in (n, re.sub(r"\[[^\]]*\](?=:|$)", "", n))]
-
-    found = {}
-    for term in (term for term in expression(design.formula.fixed) if term.degree > 1):
-        factors = [factor.expr for factor in term.factors]
-        own = {":".join(names): names for names in product(*map(columns, factors))}
-        if empty := design.fixed.empty_cells:
-            own = {name: names for name, names in own.items() if name not in empty.left_out}
-        if set(own) == set(columns(":".join(factors))) and any(
-            set(names) & set(split) for names in own.values()
-        ):
-            found[":".join(factors)] = own
+    found: dict[str, tuple[str, ...]] = {}
+    for term in dict.fromkeys(map(_term, design.fixed.products)):
+        if len(term) < 2:
+            continue
+        columns = {
+            product_label(own): tuple(variable.label for variable in own)
+            for own in design.fixed.products
+            if _term(own) == term
+        }
+        factors = {factor for own in columns.values() for factor in own}
+        if factors <= set(design.fixed.names) and factors & set(split):
+            found |= columns
     return found
+
+
+def table_columns(design: ModelFrame, split: Sequence[str], interactions: Collection[str]) -> list[int]:
+    """Return the design's columns that are further terms, and then the `split` ones."""
+    names = design.fixed.names
+    further = [at for at, name in enumerate(names) if name not in split and name not in interactions]
+    return further + [names.index(name) for name in split]
 
 
 def entangled_terms(design: ModelFrame, split: Sequence[str]) -> list[str]:
     """List the terms, such as ``I(x**2)``, that are computed from a split term's data and stay whole."""
-    (own, further), divided = columns_read(design, split), split_interactions(design, split)
-    read = set().union(*own)
-    return [term for term, columns in further.items() if term not in divided and columns & read]
+    own, further = columns_read(design, split)
+    read, divided = set[str]().union(*own), split_interactions(design, split)
+    whole = {":".join(_term(own)) for own in design.fixed.products if product_label(own) not in divided}
+    return [term for term, columns in further.items() if term in whole and columns & read]
 
 
 def columns_read(design: ModelFrame, split: Sequence[str]) -> tuple[list[set[str]], dict[str, set[str]]]:
@@ -88,31 +92,76 @@ def columns_read(design: ModelFrame, split: Sequence[str]) -> tuple[list[set[str
         ":".join(factor.expr for factor in term.factors): {c for f in term.factors for c in factor_columns(f)}
         for term in expression(design.formula.fixed)
     }
-    owners = [[term for term in reads if name == term or name.startswith(f"{term}[")] for name in split]
-    further = {term: columns for term, columns in reads.items() if not any(term in own for own in owners)}
-    return [set().union(*(reads[term] for term in own)) for own in owners], further
+    products = dict(zip(design.fixed.names, design.fixed.products, strict=True))
+    owners = [":".join(_term(products[name])) for name in split]
+    further = {term: columns for term, columns in reads.items() if term not in owners}
+    return [reads[term] for term in owners], further
 
 
-def check_identified(sample: Sample, names: Sequence[str], m: int, latent: bool) -> None:
-    """Refuse collinear parts and responses without noise. `names` are those of the sample's columns."""
-    p = len(names) - m - 1
+def check_identified(design: ModelFrame, sample: Sample, columns: Sequence[int], m: int) -> np.ndarray:
+    """Refuse collinear parts, and an outcome without noise. The `sample` has these `columns` of the design.
+
+    Returns which of the further terms, and of the three parts of each of the last `m` columns, are not zero.
+    """
+    p, products = len(columns) - m, [design.fixed.products[column] for column in columns]
     if sample.levels[-1] != 0:
-        raise DataError(
-            f"The outcome {names[-1]!r} is constant inside each group. Analyse one row for each group."
-        )
-    data, present = manifest_statistics(sample, m)
-    parts = [f"{name}[L{level}]" for name in names[p:-1] for level in (1, 2, 3)]
-    labels = (*names[:p], *(part for part, kept in zip(parts, present, strict=True) if kept))
-    values, vectors = np.linalg.eigh(np.add(*cross_products(data))[:-1, :-1])
+        raise _outcome_of_groups(design, sample, products, m)
+    manifest, present = sample.at_observed_means(p)
+    parts = [(*own[:-1], own[-1]._replace(part=level)) for own in products[p:] for level in (1, 2, 3)]
+    kept = tuple(own for own, varies in zip(products[:p] + parts, present, strict=True) if varies)
+    values, vectors = np.linalg.eigh(np.add(*cross_products(manifest.statistics))[:-1, :-1])
     root = (vectors * np.sqrt(np.where(values > 1e-14 * values[-1], values, 0))).T
-    check_rank(Matrix(np.vstack((root, np.zeros(len(labels)))), tuple((Variable(n),) for n in labels)))
+    check_rank(Matrix(np.vstack((root, np.zeros(len(kept)))), kept))
+    check_noise(design, sample, columns, [p + m])
+    return present
 
-    within = cross_products(sample.statistics)[0]
-    for c in range(p if latent else p + m, p + m + 1):
+
+def check_noise(design: ModelFrame, sample: Sample, columns: Sequence[int], responses: Iterable[int]) -> None:
+    """Refuse any of the sample's `responses` that the columns before it determine inside groups."""
+    names = [*(design.fixed.names[column] for column in columns), design.formula.outcome]
+    varying, within = sample.statistics.varying.tolist(), sample.statistics.within.sum(axis=0)
+    for c in [varying.index(response) for response in responses if response in varying]:
         explained = within[c, :c] @ np.linalg.lstsq(within[:c, :c], within[:c, c], rcond=1e-13)[0]
-        if sample.levels[c] == 0 and within[c, c] - explained <= 1e-11 * within[c, c]:
-            others = [name for name, level in zip(names[:c], sample.levels, strict=False) if level == 0]
+        if within[c, c] - explained <= 1e-11 * within[c, c]:
             raise DataError(
-                f"Inside groups, {names[c]!r} is determined exactly by {listing(others)}, so it has no "
-                "variance of its own there. Remove a term, or use groups with more rows."
+                f"Inside groups, {names[varying[c]]!r} is determined exactly by "
+                f"{listing([names[other] for other in varying[:c]])}, so it has no variance of its own "
+                "there. Remove a term, or use groups with more rows."
             )
+
+
+def _outcome_of_groups(design: ModelFrame, sample: Sample, products: Sequence[Product], m: int) -> DataError:
+    """Return the error for an outcome that is constant in groups, with a way to fit it."""
+    levels = design.levels[: len(design.levels) + 1 - sample.levels[-1]]
+    message = (
+        f"The outcome {design.formula.outcome!r} is constant inside each group of {levels[-1].name!r}, so it "
+        "needs a regression with one row for each group."
+    )
+    p, lower = len(products) - m, sample.levels[:-1] < sample.levels[-1]
+    rated = [product_label(own) for own, below in zip(products[p:], lower[p:], strict=True) if below]
+    if not rated:
+        return DataError(message)
+    others = [":".join(_term(own)) for own, below in zip(products, lower, strict=True) if not below]
+    groups = "/".join(level.name for level in design.levels)
+    message += (
+        f" Do not use the groups' observed means of {listing(rated)} in it: their sampling error biases the "
+        "slopes. Use the predicted means (Croon and van Veldhoven 2007)."
+    )
+    if len(rated) == 1:
+        formula = f"{rated[0]} ~ {' + '.join([*dict.fromkeys(others), f'(1 | {groups})'])}"
+        return DataError(f"{message} They are the groups' means of nw.lmm({formula!r}, data).fittedvalues.")
+    formula = f"{rated[-1]} ~ {' + '.join([*rated[:-1], *dict.fromkeys(others)])}"
+    call = f"nw.contextual({formula!r}, data, {levels[-1].name!r}, covariate='latent')"
+    return DataError(
+        f"{message} They are the columns such as '{rated[0]}[L2]' of {call}.code(). For that of "
+        f"{rated[-1]!r}, let it change places with {rated[0]!r}."
+    )
+
+
+def _term(column: Product) -> tuple[str, ...]:
+    """Return the factors of the term that a column belongs to."""
+    return tuple(variable.name for variable in column)
+
+
+def _columns_of(design: ModelFrame, term: tuple[str, ...]) -> list[str]:
+    return [product_label(column) for column in design.fixed.products if _term(column) == term]

@@ -1,43 +1,41 @@
 """The result of a contextual model, and what follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from nestwise.analysis.imputations import averaged
 from nestwise.analysis.strata import Stratum
-from nestwise.design.build import ModelFrame
 from nestwise.design.matrices import recode_all
 from nestwise.design.nesting import group_rows, nest
-from nestwise.estimators.contextual.estimator import ContextualModel
-from nestwise.estimators.contextual.parameters import Parts
-from nestwise.estimators.contextual.random_intercepts import overall_weights
-from nestwise.estimators.contextual.rows import LevelSplit
-from nestwise.estimators.contextual.sample import Sample, level_variances
+from nestwise.design.splitting import split_interactions, table_columns
+from nestwise.estimators.latent.manifest import ManifestModel
+from nestwise.estimators.latent.model import LatentModel
+from nestwise.estimators.latent.parameters import Parts
+from nestwise.estimators.latent.rows import LevelSplit, OwnParts
+from nestwise.estimators.latent.unrestricted import overall_weights
 from nestwise.estimators.parameters import product_label
 from nestwise.inference.coefficients import inference
 from nestwise.inference.rubin import Rubin
-from nestwise.models.multilevel_fit import MultilevelFit, by_fitted_group
-from nestwise.models.standardized import standardize, standardized_uncertainty
+from nestwise.models.mixed_fit import MixedFit
+from nestwise.models.multilevel_fit import by_fitted_group
+from nestwise.models.standardized import split_slopes, standardize, standardized_uncertainty
 from nestwise.numerics.arrays import Floats
 from nestwise.numerics.runs import run_sums
 
 
-def level_names(design: ModelFrame) -> list[str]:
-    """Name the levels from the individual up."""
-    return ["Residual", *(level.name for level in reversed(design.levels))]
-
-
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class ContextualFit(MultilevelFit):
+class ContextualFit(MixedFit):
     """What `contextual` returns.
 
     ``Intercept`` is the expected outcome with the split terms at their means and the others at zero.
     `icc` holds the shares of the residual variance; `variance_shares` those of the raw variables.
     `varcomp` has the outcome's residual variances and, if latent, the predictors' variances.
+    With interactions, `parts` and `standardized` hold the slopes where the moderators are zero.
 
     In `predict`, a fitted group keeps its means of the split terms, observed or latent, and a new group gets
     those that its own rows imply. So new rows need the group columns.
@@ -45,22 +43,26 @@ class ContextualFit(MultilevelFit):
 
     covariate: str
     split: tuple[str, ...]
-    model: ContextualModel
 
     @property
-    def sample(self) -> Sample:
-        """The statistics to which the rows were reduced."""
-        return self.model.sample
+    def model(self) -> ManifestModel | LatentModel:
+        """The estimator, with its arrays."""
+        return cast(ManifestModel | LatentModel, self.estimate.model)
+
+    @property
+    def partly_sampled(self) -> bool:
+        """Whether the groups have population sizes, so that the mean of all their members acts."""
+        return isinstance(self.model, LatentModel) and self.model.sizes is not None
 
     @property
     def parts(self) -> Parts:
         """The parameters as arrays by name, the latent predictors' included."""
-        return self.model.parts(self.estimate.values)
+        return self.model.order.parts(self.estimate.values)
 
     @property
     def observed(self) -> Floats:
         """The outcome (rows,), sorted as in `design`; NaN where it is missing."""
-        outcome, seen = self.model.table.table[:, -1], self.design.seen
+        outcome, seen = self.model.rows.table[:, -1], self.design.seen
         return outcome.copy() if seen is None else np.where(seen[:, -1], outcome, np.nan)
 
     def contextual_effects(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -85,8 +87,8 @@ class ContextualFit(MultilevelFit):
     def level_variances(self) -> pd.DataFrame:
         """The variance of each split term and of the outcome (rows) at each level, each in an empty model."""
         names = [*self.split, self.design.formula.outcome]
-        variances = level_variances(self.sample, len(names))
-        return pd.DataFrame(variances, names, ["L1", "L2", "L3"]).iloc[:, : self.sample.depth]
+        table = pd.DataFrame(self._level_variances, names, ["L1", "L2", "L3"])
+        return table.iloc[:, : self.model.sample.depth]
 
     @property
     def variance_shares(self) -> pd.DataFrame:
@@ -97,18 +99,15 @@ class ContextualFit(MultilevelFit):
     @averaged
     def reliability(self) -> pd.DataFrame:
         """The share of an observed group mean's variance that is its level's own, averaged over groups."""
-        data = self.sample.statistics
-        variances = self.level_variances.iloc[:-1].to_numpy().T[:, :, None]
-        sizes = self._observed_sizes()
-        shares = variances[1] * sizes / (variances[1] * sizes + variances[0] + (sizes == 0))
+        data, sizes = self.model.sample.statistics, self._observed_sizes()
+        rows, groups, clusters = self._level_variances[:-1].T[:, :, None]
+        shares = _share(groups * sizes, rows)
         table = {"L2": np.average(shares, axis=1, weights=overall_weights(data))}
-        if self.sample.depth == 3:
-            rows, squares = (
-                np.add.reduceat(data.group_weights * sizes**power, data.first[:-1], axis=1)
-                for power in (1, 2)
-            )
-            signal, noise = variances[2] * rows**2, variances[1] * squares + variances[0] * rows + (rows == 0)
-            table["L3"] = np.average(signal / (signal + noise), axis=1, weights=data.cluster_weights)
+        if self.model.sample.depth == 3:
+            total = np.add.reduceat(data.group_weights * sizes, data.first[:-1], axis=1)
+            squares = np.add.reduceat(data.group_weights * sizes**2, data.first[:-1], axis=1)
+            shares = _share(clusters * total**2, groups * squares + rows * total)
+            table["L3"] = np.average(shares, axis=1, weights=data.cluster_weights)
         return pd.DataFrame(table, index=list(self.split))
 
     @property
@@ -118,9 +117,8 @@ class ContextualFit(MultilevelFit):
 
         The SDs are those of `level_variances`, except that a manifest part has its observed SD.
         """
-        model, parts = self.model, self.parts
-        terms = pd.Index(model.names[: model.n_coef])[model.terms >= len(parts.paths)]
-        return pd.Series(standardize(model, parts.coef[model.terms]), terms, name="standardized")
+        slopes = standardize(self.model, self.estimate.values, self._level_variances)
+        return pd.Series(slopes, self.params.index[split_slopes(self.model.terms)], name="standardized")
 
     def standardized_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `standardized` in the columns of `tidy`, with errors that allow for the estimated SDs.
@@ -129,7 +127,7 @@ class ContextualFit(MultilevelFit):
         than 100, each hundredth. A slope that is undefined without some cluster has no interval.
         """
         each = self.single_fits
-        found = tuple(standardized_uncertainty(fit.model, fit.estimate.values) for fit in each)
+        found = tuple(standardized_uncertainty(fit.model, fit.standardized.to_numpy()) for fit in each)
         if self.imputations:
             found = (Rubin(np.array([fit.standardized for fit in each]), found).uncertainty(),)
         identity = np.eye(len(found[0].cov))
@@ -137,75 +135,103 @@ class ContextualFit(MultilevelFit):
 
     def fixed_part(self) -> tuple[Floats, Floats | float]:
         """The predicted parts of a latent predictor are shrunk, so its share comes from its variances."""
-        if self.estimate.kind != "joint":
-            return super().fixed_part()
-        parts = self.parts
-        p, m = parts.paths.shape
-        slopes = np.nan_to_num(parts.coef[p:]).reshape(m, 3).T
-        total = parts.coef[:p] + (parts.paths * slopes[self.sample.levels[:p]]).sum(axis=1)
-        latent = np.einsum("ka,kab,kb->k", slopes, self.model.part_covariances(self.estimate.values), slopes)
-        return self.model.table.table[:, :p] @ total, latent[self.sample.depth - 1 :: -1]
+        if isinstance(self.model, LatentModel):
+            return self.model.explained(self.estimate.values)
+        return super().fixed_part()
 
     def modelled_terms(self) -> dict[str, Floats]:
-        if self.estimate.kind != "joint":
+        if isinstance(self.model, ManifestModel):
             return {}
-        fixed, seen = self.design.fixed, self.design.seen
-        columns = fixed.values[:, [fixed.names.index(name) for name in self.split]]
-        return dict(
-            zip(
-                self.split,
-                (columns if seen is None else np.where(seen[:, :-1], columns, np.nan)).T,
-                strict=True,
-            )
-        )
-
-    def _observed_sizes(self) -> Floats:
-        """Return how many values (split terms, groups) each group's mean rests on."""
-        rows = self.model.table
-        if rows.seen is None:
-            return self.sample.statistics.sizes[None]
-        return run_sums(
-            rows.seen[:, :-1] * (1.0 if rows.weights is None else rows.weights.rows[:, None]), rows.starts
-        ).T
-
-    @cached_property
-    def _split(self) -> tuple[LevelSplit, Floats, Floats]:
-        """How the predictors are split, with the own parts of each fitted group and of its cluster."""
-        return LevelSplit(self.sample, self.parts), *self.model.own_parts(self.estimate.values)[0]
+        rows = self.model.rows
+        columns = rows.table[:, self.model.terms.p : -1]
+        if rows.seen is not None:
+            columns = np.where(rows.seen[:, :-1], columns, np.nan)
+        return dict(zip(self.split, columns.T, strict=True))
 
     @cached_property
     def strata(self) -> tuple[Stratum, ...]:
-        ones = np.ones((self.nobs, 1))
-        return tuple(
-            Stratum.of(self.estimate.parameters, level.name, level.labels, level.codes, ones)
-            for level in self.design.levels
-        )
+        """A predicted latent part varies less than the part itself, so its column is stretched to match."""
+        model, z = self.model, self._random_columns.copy()
+        if isinstance(model, LatentModel) and model.terms.slopes:
+            spreads = model.part_spreads(self.estimate.values)
+            for effect, column in enumerate(model.terms.effects):
+                if column >= model.terms.p:
+                    z[:, effect] *= spreads[column - model.terms.p] / z[:, effect].std()
+        by_level = zip(super().strata, self._by_level(z), strict=True)
+        return tuple(replace(stratum, z=own) for stratum, own in by_level)
+
+    def fitted_effects(self) -> Floats:
+        by_row = [
+            effects[level.codes] for effects, level in zip(self.effects, self.design.levels, strict=True)
+        ]
+        return (self._random_columns * np.hstack(by_row)).sum(axis=1)
 
     def fitted_columns(self) -> Floats:
-        (split, *own), rows = self._split, self.model.table
-        return split.columns(rows.table[:, :-1], rows.starts, *own)[:, self.model.terms]
+        return np.column_stack(self.model.terms.columns(self._fitted_main_columns()))
 
     def columns_read(self, effects: bool) -> list[str]:
         return [*super().columns_read(effects), *self.design.levels[-1].keys]
 
     def new_columns(self, frame: pd.DataFrame) -> Floats:
+        return np.column_stack(self.model.terms.columns(self._new_main_columns(frame)))
+
+    def effect_columns(self, frame: pd.DataFrame) -> list[Floats]:
+        written, terms = super().effect_columns(frame), self.model.terms
+        if not terms.slopes:
+            return written
+        return self._by_level(terms.random_columns(self._new_main_columns(frame), np.hstack(written)))
+
+    @cached_property
+    def _level_variances(self) -> Floats:
+        return self.model.level_variances()
+
+    def _observed_sizes(self) -> Floats:
+        """Return how many values (split terms, groups) each group's mean rests on."""
+        rows = self.model.rows
+        if rows.seen is None:
+            return self.model.sample.statistics.sizes[None]
+        weights = 1.0 if rows.weights is None else rows.weights.rows[:, None]
+        return run_sums(rows.seen[:, :-1] * weights, rows.starts).T
+
+    @cached_property
+    def _split(self) -> tuple[LevelSplit, OwnParts]:
+        """How the predictors are split, with the own parts of each fitted group and of its cluster."""
+        return self.model.split(self.estimate.values)
+
+    @cached_property
+    def _random_columns(self) -> Floats:
+        """The random design (rows, q), with a split term's column at its part."""
+        if not self.model.terms.slopes:
+            return self.random.z
+        return self.model.terms.random_columns(self._fitted_main_columns(), self.random.z)
+
+    def _fitted_main_columns(self) -> list[Floats]:
+        (split, own), rows = self._split, self.model.rows
+        return split.main_columns(rows.table, rows.starts, own)
+
+    def _new_main_columns(self, frame: pd.DataFrame) -> list[Floats]:
+        """Split new rows. A group or cluster that was fitted keeps its part."""
+        design, terms, (split, own) = self.design, self.model.terms, self._split
         if frame.empty:
-            return np.empty((0, self.model.n_coef))
-        (split, middle, top), names, fitted = self._split, self.design.fixed.names, self.design.levels
-        order, levels = nest(frame, group_rows(frame, [list(level.keys) for level in fitted]))
-        mains = [j for j, name in enumerate(names) if name in (*self.split, *self.model.names)]
-        columns = sorted(mains, key=lambda j: names[j] in self.split)
-        values, estimable = recode_all(self.design.formula.fixed, self.design.fixed, frame)
-        table, starts = values[order][:, columns], levels[-1].starts
+            return [np.empty(0)] * (terms.p + 3 * terms.m)
+        order, levels = nest(frame, group_rows(frame, [list(level.keys) for level in design.levels]))
+        columns = table_columns(design, self.split, split_interactions(design, self.split))
+        values, estimable = recode_all(design.formula.fixed, design.fixed, frame)
+        table = values[order][:, columns]
+        starts, first = levels[-1].starts, levels[0].children(levels[-1])
         groups = frame.take(order[starts[:-1]])
-        top = by_fitted_group(top[fitted[0].children(fitted[-1])[:-1]], fitted[0], groups)
-        new, top = split.of(table, starts, levels[0].children(levels[-1]), top if len(levels) > 1 else None)
-        middle = by_fitted_group(middle, fitted[-1], groups)
-        coded = split.columns(table, starts, np.where(np.isnan(middle), new, middle), top)
-        return np.where(estimable[:, None], coded[np.argsort(order)][:, self.model.terms], np.nan)
+
+        top: Floats = np.zeros((len(groups), terms.m))
+        if len(levels) > 1:
+            top = by_fitted_group(own.top[self.model.rows.first[:-1]], design.levels[0], groups)
+        new = split.of_new(table, starts, first, top)
+        middle = by_fitted_group(own.middle, design.levels[-1], groups)
+        parts = OwnParts(np.where(np.isnan(middle), new.middle, middle), new.top)
+        main = np.array(split.main_columns(table, starts, parts))[:, np.argsort(order)]
+        return list(np.where(estimable, main, np.nan))
 
     def _facts(self) -> dict[str, str]:
-        names = ["rows", *level_names(self.design)[1:]]
+        names = ["rows", *(level.name for level in reversed(self.design.levels))]
         return super()._facts() | {"Levels": ", ".join(f"L{k + 1} {name}" for k, name in enumerate(names))}
 
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -217,3 +243,9 @@ class ContextualFit(MultilevelFit):
             by_part = {f"{name}[{level}]": value for (name, level), value in table.stack().items()}
             parts[title] = pd.Series(by_part)
         return tables | {"Contextual effects": self.contextual_effects(), "The split terms": parts}
+
+
+def _share(signal: Floats, noise: Floats) -> Floats:
+    """Return the signal's share of the total: zero for a unit that has no observed value."""
+    total = signal + noise
+    return np.divide(signal, total, out=np.zeros(total.shape), where=total != 0)

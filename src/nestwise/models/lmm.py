@@ -111,15 +111,25 @@ def lmm(
 
 def nested_arrays(design: ModelFrame, random: RandomPart, scale_weights: bool) -> dict[str, Any]:
     """Return the random part and the weights as a `LinearModel` takes them."""
+    arrays = _nesting(design, random)
+    if found := design.level_weights:
+        check_variances(design, random)
+        arrays |= {"weights": found.rows, "group_weights": found.groups, "cluster_weights": found.clusters}
+        arrays["counts"] = design.levels[-1].sizes if scale_weights else None
+    return arrays
+
+
+def check_variances(design: ModelFrame, random: RandomPart) -> None:
+    """Refuse variances that the design does not identify. Unequal weights would hide that from the fit."""
+    if not variances_identified(**_nesting(design, random)):
+        raise not_identified(design, random, residual=True, spread=True)
+
+
+def _nesting(design: ModelFrame, random: RandomPart) -> dict[str, Any]:
     top, bottom = design.levels[0], design.levels[-1]
     arrays: dict[str, Any] = {"z": random.z, "starts": bottom.starts, "blocks": random.blocks}
     if top is not bottom:
         arrays |= {"outer": int((random.levels == 0).sum()), "clusters": top.children(bottom)}
-    if found := design.level_weights:
-        if not variances_identified(**arrays):  # unequal weights would hide it
-            raise not_identified(design, random, residual=True, spread=True)
-        arrays |= {"weights": found.rows, "group_weights": found.groups, "cluster_weights": found.clusters}
-        arrays["counts"] = bottom.sizes if scale_weights else None
     return arrays
 
 

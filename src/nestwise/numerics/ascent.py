@@ -25,12 +25,17 @@ _ENOUGH = 1e-3  # the share of the promised gain that a step must bring
 
 
 def ascend(
-    objective: Objective, start: Floats, information: Floats | None = None, negligible: float = 1e-11
+    objective: Objective,
+    start: Floats,
+    information: Floats | None = None,
+    negligible: float = 1e-11,
+    approximate: bool = False,
 ) -> tuple[Floats, np.ndarray]:
     """Return each problem's maximum (problems, r), and whether it was reached.
 
     `information` (problems, r, r) is a guess of that at the `start`. A search ends with a step whose squared
-    length in standard errors is `negligible`.
+    length in standard errors is `negligible`. The scores of an `approximate` objective may not match its
+    values, so its search gives up once a step has been halved and still loses.
 
     A likelihood is even in the root of a variance, so a root of zero has a score of zero even where it should
     grow. The information is therefore measured anew whenever a parameter arrives at zero, and a search that
@@ -65,9 +70,11 @@ def ascend(
         active, value, score = active[going], value[going], score[going]
         information, step, gain = information[going], step[going], gain[going]
 
-        origin = points[active]
+        origin, before = points[active], value
         step, value, new_score, halved = _line_search(objective, origin, active, value, score, step)
         points[active] = origin + step
+        if approximate:
+            value[halved & (value < before)] = np.nan
 
         change, score = score - new_score, new_score
         expected = (information @ step[..., None])[..., 0]

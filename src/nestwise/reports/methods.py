@@ -9,7 +9,6 @@ from nestwise.design.trials import NO_TRIALS
 from nestwise.estimators.estimate import Estimate
 from nestwise.estimators.families import STEP_ONE_FAMILIES
 from nestwise.estimators.families.wording import GAUSSIAN
-from nestwise.estimators.sampled.estimator import SampledModel
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
@@ -163,7 +162,7 @@ def _contextual(fit: ContextualFit) -> list[str]:
         "latent": "latent variables, which allows for their sampling error",
         "manifest": "observed, with no allowance for their sampling error",
     }
-    if sampled := isinstance(fit.model, SampledModel):
+    if sampled := fit.partly_sampled:
         means["latent"] = "those of all members, sampled or not, with each group's full size as known"
     return [
         f"We fitted a random-intercept regression of {_regression(fit)} by maximum likelihood, with a slope "

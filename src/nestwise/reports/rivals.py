@@ -13,9 +13,9 @@ from nestwise.design.formula import Formula, parse
 from nestwise.design.matrices import model_matrix, variables
 from nestwise.design.syntax import quoted
 from nestwise.errors import DataError, FitError, UsageError, choose
-from nestwise.estimators.contextual.estimator import COVARIATES
 from nestwise.estimators.edv import METHODS
 from nestwise.estimators.families import FAMILIES
+from nestwise.estimators.latent.model import COVARIATES
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual import contextual
 from nestwise.models.contextual_fit import ContextualFit

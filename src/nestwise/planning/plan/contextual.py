@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nestwise.errors import choose
-from nestwise.estimators.contextual.batches import fit_balanced, fit_samples
-from nestwise.estimators.contextual.estimator import COVARIATES
-from nestwise.estimators.contextual.sample import Sample
+from nestwise.estimators.latent.batches import fit_balanced, fit_samples
+from nestwise.estimators.latent.model import COVARIATES
+from nestwise.estimators.latent.sample import Sample
 from nestwise.inference.sandwich import BATCH_COV_TYPES
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.planning.plan.arms import Arms

@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 
 from nestwise.errors import DataError, choose
-from nestwise.estimators.contextual.balanced import draw_balanced
-from nestwise.estimators.contextual.batches import (
+from nestwise.estimators.latent.balanced import draw_balanced
+from nestwise.estimators.latent.batches import (
     fit_balanced,
     fit_samples,
     one_predictor,
     unpack_balanced,
     upper_root,
 )
-from nestwise.estimators.contextual.estimator import COVARIATES
-from nestwise.estimators.contextual.sample import Sample
+from nestwise.estimators.latent.model import COVARIATES
+from nestwise.estimators.latent.sample import Sample
 from nestwise.inference.sandwich import BATCH_COV_TYPES
 from nestwise.limits import within
 from nestwise.numerics.arrays import Floats, Integers

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.estimators.contextual.balanced import balanced_fits
+from nestwise.estimators.latent.balanced import balanced_fits
 from nestwise.numerics.arrays import Floats
 from nestwise.simulation.populations.three_level import TERMS
 from nestwise.simulation.results import Simulation

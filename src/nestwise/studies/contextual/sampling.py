@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from nestwise.errors import DataError
-from nestwise.estimators.contextual.balanced import draw_balanced
-from nestwise.estimators.contextual.batches import fit_balanced
-from nestwise.estimators.sampled.balanced import sampled_slopes, strata
+from nestwise.estimators.latent.balanced import draw_balanced
+from nestwise.estimators.latent.balanced_sampled import sampled_slopes, strata
+from nestwise.estimators.latent.batches import fit_balanced
 from nestwise.limits import within
 from nestwise.numerics.arrays import Floats
 from nestwise.simulation.populations.three_level import MOST_CLUSTERS, TERMS, ThreeLevel

@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from nestwise.estimators.contextual.balanced import draw_balanced
-from nestwise.estimators.contextual.batches import fit_balanced
+from nestwise.estimators.latent.balanced import draw_balanced
+from nestwise.estimators.latent.batches import fit_balanced
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 from nestwise.simulation.populations.three_level import ThreeLevel

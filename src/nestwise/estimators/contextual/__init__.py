@@ -1,1 +1,0 @@
-"""Manifest and latent covariates. `reference.py` has the likelihood in plain NumPy."""

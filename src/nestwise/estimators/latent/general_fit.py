@@ -1,0 +1,234 @@
+"""The maximum of a `LatentLikelihood`, and those without each cluster, by the shared search."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nestwise.estimators.estimate import NoEstimate
+from nestwise.estimators.latent.likelihood import LatentLikelihood, Roots
+from nestwise.numerics import status
+from nestwise.numerics.arrays import Floats, Integers
+from nestwise.numerics.ascent import STEP, ascend, curvature, definite
+
+_AT_A_TIME = 8_000  # points x cells, so that the arrays stay in the cache
+_ZERO = 1e-5  # a standardised SD that is zero
+_INSIDE = 0.05  # and one from which a search can leave zero
+_SHORT = 0.1  # a Newton step that needs no check
+# The squared lengths, in standard errors, of the step that ends a search with a rough rule, and a refit.
+_ROUGH, _REFIT = 1e-2, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A `likelihood` as a function of points (count, r), which hold the entries of `Roots` that are `free`.
+
+    The other entries stay zero.
+    """
+
+    likelihood: LatentLikelihood
+    free: Roots
+
+    @classmethod
+    def of(cls, likelihood: LatentLikelihood, live: np.ndarray, slopes: bool = True) -> "Surface":
+        """Free the parameters of the predictors' `live` parts (3, m), and their `slopes` if asked."""
+        terms, levels = likelihood.terms, likelihood.scaling.sample.levels
+        p, m = terms.p, terms.m
+        columns = np.concatenate([np.ones(p, dtype=bool), live.T.ravel() & slopes])
+        rank = np.argsort([*terms.slopes, *terms.intercepts.values()])
+        blocks = np.array(terms.blocks)
+        effects = (blocks[:, None] == blocks) & (rank[:, None] >= rank)
+        predictors = np.tri(m, dtype=bool) & live[:, :, None] & live[:, None]
+        # A term that varies inside groups cannot predict one that does not.
+        paths = (levels[:p, None] != 0) | (levels[p:-1] == 0)
+        free = Roots(columns[terms.targets], effects, np.ones(1, dtype=bool), predictors, paths)
+        return cls(likelihood, free)
+
+    def point(self, roots: Sequence[np.ndarray]) -> np.ndarray:
+        """Gather the free entries (r, ...) of `roots`."""
+        return np.concatenate([block[mask] for block, mask in zip(roots, self.free, strict=True)])
+
+    def roots(self, points: Floats) -> Roots:
+        """Spread `points` (count, r) into roots with the further axes (count, 1)."""
+        blocks, at = [], 0
+        for mask, size in zip(self.free, self._sizes, strict=True):
+            block = np.zeros((*mask.shape, len(points), 1))
+            block[mask] = points.T[at : at + size, :, None]
+            blocks.append(block)
+            at += size
+        return Roots._make(blocks)
+
+    def standard(self, points: Floats) -> Floats:
+        """Return the standard parameters (count, k)."""
+        return self.likelihood.standard(self.roots(points))
+
+    def by_cluster(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Yield some points' places, log-likelihoods (some, clusters) and scores (r, some, clusters)."""
+        some = max(_AT_A_TIME // len(self.likelihood.design.cells.counts), 1)
+        for low in range(0, len(points), some):
+            at = slice(low, low + some)
+            with np.errstate(all="ignore"):  # a step may leave the parameter space, and is then halved
+                llf, derivatives = self.likelihood(self.roots(points[at]))
+            yield at, llf, self.point(derivatives)
+
+    def total(self, points: Floats, _: Integers, without: Integers | None = None) -> tuple[Floats, Floats]:
+        """Sum over the clusters, as `ascend` asks. Each point may do `without` one of them."""
+        values, totals = np.empty(len(points)), np.empty(points.shape)
+        for at, llf, scores in self.by_cluster(points):
+            if without is not None:
+                llf[np.arange(len(llf)), without[at]] = 0.0
+                scores[:, np.arange(len(llf)), without[at]] = 0.0
+            values[at], totals[at] = llf.sum(axis=1), scores.sum(axis=2).T
+        return values, totals
+
+    def settled(self, point: Floats) -> "Surface":
+        """Return the surface with a rule that is fine enough at `point`."""
+        likelihood, _ = self.likelihood.settled(self.roots(point[None]))
+        return self if likelihood is self.likelihood else replace(self, likelihood=likelihood)
+
+    def recentred(self, point: Floats, finer: bool = False) -> "Surface":
+        """Return the surface whose rule, or the next `finer` one, is centred at `point`."""
+        return replace(self, likelihood=self.likelihood.recentred(self.roots(point[None]), finer))
+
+    @property
+    def can_be_refined(self) -> bool:
+        """Whether it uses quadrature, and there is a finer rule."""
+        return self.likelihood.rule is not None and not self.likelihood.rule.is_finest
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """Mark the coordinates (r,) that are zero where a covariance above the rows is singular."""
+        marks = Roots._make(np.zeros_like(mask) for mask in self.free)
+        marks.effects[:] = np.eye(len(marks.effects))
+        marks.predictors[1:] = np.eye(marks.predictors.shape[1])
+        return self.point(marks)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [int(mask.sum()) for mask in self.free]
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralMaximum:
+    """The maximum of a `surface` at `point` (r,), with the clusters' `scores` (clusters, r)."""
+
+    surface: Surface
+    point: Floats
+    llf: float
+    scores: Floats
+
+    @property
+    def status(self) -> int:
+        """Converged, or on the boundary."""
+        return status.BOUNDARY if self._at_zero.any() else status.CONVERGED
+
+    @property
+    def standard(self) -> Floats:
+        """The standard parameters (k,)."""
+        return self.surface.standard(self.point[None])[0]
+
+    @property
+    def undefined(self) -> Integers:
+        """The coefficients of parts without variance."""
+        return np.flatnonzero(~self.surface.free.coef)
+
+    @property
+    def jacobian(self) -> Floats:
+        """The derivative (k, r) of `standard`. That is quadratic, so central differences are exact."""
+        steps = np.eye(len(self.point))
+        return (self.surface.standard(self.point + steps) - self.surface.standard(self.point - steps)).T / 2
+
+    @cached_property
+    def bread(self) -> Floats:
+        """The inverse (r, r) of the observed information, which is from differences of the scores."""
+        score = self.scores.sum(axis=0, keepdims=True)
+        information = curvature(self.surface.total, self.point[None], np.zeros(1, dtype=np.int64), score)
+        return np.linalg.inv(definite(information[0])).astype(float)
+
+    @property
+    def model_cov(self) -> Floats:
+        """The model-based covariance (r, r)."""
+        return self.bread
+
+    def without(self, clusters: Integers) -> Floats:
+        """Return the standard parameters (count, k) without each of `clusters`; NaN where there are none."""
+        start, information = np.tile(self.point, (len(clusters), 1)), None
+        if self._at_zero.any():  # without a cluster, the maximum may lie inside
+            start[:, self._at_zero] = _INSIDE
+        else:
+            information = self._information_without(clusters)
+            scores = self.scores.sum(axis=0) - self.scores[clusters]
+            steps = np.linalg.solve(definite(information), scores[..., None])[..., 0]
+            short = np.abs(steps).max(axis=1) < _SHORT
+            start[short] += steps[short]
+        points, reached = _search_without(self.surface, clusters, start, information)
+        surface = self.surface
+        while not reached.all() and surface.can_be_refined:
+            surface, again = surface.recentred(self.point, finer=True), ~reached
+            points[again], reached[again] = _search_without(surface, clusters[again], start[again], None)
+        return np.where(reached[:, None], self.surface.standard(points), np.nan)
+
+    @cached_property
+    def _at_zero(self) -> np.ndarray:
+        return self.surface.diagonal & (self.point == 0)
+
+    def _information_without(self, clusters: Integers) -> Floats:
+        """Return the information (count, r, r) without each of `clusters`, from one pass of differences."""
+        r = len(self.point)
+        information = np.empty((len(clusters), r, r))
+        for at, _, moved in self.surface.by_cluster(self.point + STEP * np.eye(r)):
+            slopes = (self.scores.T[:, None] - moved) / STEP
+            information[:, at] = (slopes.sum(axis=2, keepdims=True) - slopes[..., clusters]).T
+        return (information + information.mT) / 2
+
+
+def maximise(surface: Surface, starts: Floats) -> GeneralMaximum:
+    """Return the highest maximum found from the standard parameters `starts`, or raise `NoEstimate`."""
+    points = np.array([surface.point(surface.likelihood.roots(start)) for start in starts])
+    points[:, surface.diagonal] = points[:, surface.diagonal].clip(_INSIDE)
+    if surface.likelihood.rule is None:
+        points, reached = ascend(surface.total, points)
+        if not reached.any():
+            raise NoEstimate(status.NOT_CONVERGED)
+        points = points[reached]
+        point = points[surface.total(points, reached)[0].argmax()] if len(points) > 1 else points[0]
+    else:
+        surface, point = _maximise_with_slopes(surface, points[0])
+    point = np.where(surface.diagonal & (np.abs(point) < _ZERO), 0.0, point)
+    _, llf, scores = next(surface.by_cluster(point[None]))
+    return GeneralMaximum(surface, point, float(llf.sum()), scores[:, 0].T)
+
+
+def _maximise_with_slopes(surface: Surface, start: Floats) -> tuple[Surface, Floats]:
+    """Search with ever more nodes, until a finer rule changes nothing at the maximum.
+
+    A search may fail only because its rule is too coarse for its scores to match its values.
+    """
+    surface = surface.recentred(start)
+    points, reached = ascend(surface.total, start[None], negligible=_ROUGH, approximate=True)
+    point = points[0] if reached[0] else start
+    surface = surface.settled(point)
+    while True:
+        points, reached = ascend(surface.total, point[None], approximate=surface.can_be_refined)
+        if reached[0]:
+            point = points[0]
+            finer = surface.settled(point)
+            if finer is surface:
+                return surface, point
+            surface = finer
+        elif surface.can_be_refined:
+            surface = surface.recentred(point, finer=True)
+        else:
+            raise NoEstimate(status.NOT_CONVERGED)
+
+
+def _search_without(
+    surface: Surface, clusters: Integers, start: Floats, information: Floats | None
+) -> tuple[Floats, np.ndarray]:
+    """Return the maximum (count, r) without each of `clusters`, and whether it was reached."""
+
+    def others(points: Floats, which: Integers) -> tuple[Floats, Floats]:
+        return surface.total(points, which, clusters[which])
+
+    return ascend(others, start, information, negligible=_REFIT, approximate=surface.can_be_refined)
