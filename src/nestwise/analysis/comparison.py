@@ -193,7 +193,8 @@ def _holds_random(own: Stratum, rows: Integers, other: Stratum, other_rows: Inte
     """Tell whether `other` has the same groups, and can take every covariance that `own` can."""
     if len(own.labels) != len(other.labels) or not is_nested(own.codes[rows], other.codes[other_rows]):
         return False
-    mixing = multipliers(own.z[rows], other.z[other_rows])
+    ours, theirs = (each.z if each.written is None else each.written for each in (own, other))
+    mixing = multipliers(ours[rows], theirs[other_rows])
     if mixing is None:
         return False
     used = np.abs(mixing) > 1e-8

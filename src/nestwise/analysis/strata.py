@@ -21,6 +21,8 @@ class Stratum:
         Each row's group, and the effects' columns.
     places : (q, q)
         Where each variance and covariance stands among the fit's parameters; -1 if it is fixed at zero.
+    written : (rows, q)
+        The columns as the formula has them, if `z` is estimated. Two fits' effects are compared by these.
     """
 
     name: str
@@ -29,6 +31,7 @@ class Stratum:
     codes: Integers
     z: Floats
     places: Integers
+    written: Floats | None = None
 
     @classmethod
     def of(cls, parameters: Parameters, name: str, labels: pd.Index, codes: Integers, z: Floats) -> "Stratum":

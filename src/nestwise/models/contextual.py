@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from nestwise.design.advice import not_identified
 from nestwise.design.build import ModelFrame, build_design
 from nestwise.design.columns import names_of
 from nestwise.design.formula import parse
@@ -126,6 +127,8 @@ def contextual(
     try:
         estimate = model.fit()
     except NoEstimate as failure:
+        if isinstance(model, ManifestModel) and failure.status == status.NOT_IDENTIFIED:
+            raise not_identified(design, divided.random, residual=True, spread=True) from None
         remedy = "try a simpler one" if model.terms.is_plain else "try fewer random slopes or interactions"
         raise no_maximum(failure, remedy) from None
     if isinstance(model, LatentModel) and design.seen is not None:

@@ -1,5 +1,6 @@
 """The result of a contextual model, and what follows from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
@@ -46,8 +47,8 @@ class ContextualFit(MixedFit):
 
     @property
     def model(self) -> ManifestModel | LatentModel:
-        """The estimator, with its arrays."""
-        return cast(ManifestModel | LatentModel, self.estimate.model)
+        """The estimator, with its arrays. A combined fit has that of its first imputation."""
+        return cast(ManifestModel | LatentModel, self.single_fits[0].estimate.model)
 
     @property
     def partly_sampled(self) -> bool:
@@ -152,13 +153,15 @@ class ContextualFit(MixedFit):
     def strata(self) -> tuple[Stratum, ...]:
         """A predicted latent part varies less than the part itself, so its column is stretched to match."""
         model, z = self.model, self._random_columns.copy()
-        if isinstance(model, LatentModel) and model.terms.slopes:
-            spreads = model.part_spreads(self.estimate.values)
+        written: Sequence[Floats | None] = [None] * len(self.design.levels)
+        if isinstance(model, LatentModel):
+            written = self._by_level(self.random.z)
             for effect, column in enumerate(model.terms.effects):
                 if column >= model.terms.p:
-                    z[:, effect] *= spreads[column - model.terms.p] / z[:, effect].std()
-        by_level = zip(super().strata, self._by_level(z), strict=True)
-        return tuple(replace(stratum, z=own) for stratum, own in by_level)
+                    variance = model.modelled_variances(self.estimate.values)[column - model.terms.p]
+                    z[:, effect] *= np.sqrt(variance / np.cov(z[:, effect], aweights=self.row_shares, ddof=0))
+        by_level = zip(super().strata, self._by_level(z), written, strict=True)
+        return tuple(replace(stratum, z=own, written=plain) for stratum, own, plain in by_level)
 
     def fitted_effects(self) -> Floats:
         by_row = [

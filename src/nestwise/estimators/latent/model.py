@@ -178,11 +178,12 @@ class LatentModel(Model):
         """Return each row's mean given its further terms, and what each level's parts add, from the top."""
         return explained(self.rows, self._shares, self.order, values)
 
-    def part_spreads(self, values: Floats) -> Floats:
-        """Return the SD (3 m,) that the model gives each part, in the order of the main columns."""
+    def modelled_variances(self, values: Floats) -> Floats:
+        """Return the variance (3 m,) that the model gives each part, in the order of the main columns."""
         known = known_columns(self.rows, self._shares, self.order, values)[self.terms.p :]
+        explained = np.cov(known, aweights=self.rows.overall_weights(), ddof=0).diagonal()
         covs = self._shares.part_covariances(self.order.parts(values).predictors)
-        return np.sqrt(np.var(known, axis=1) + covs.diagonal(axis1=1, axis2=2).T.ravel())
+        return explained + covs.diagonal(axis1=1, axis2=2).T.ravel()
 
     def level_variances(self) -> Floats:
         """Return the variance (m + 1, 3) of the split predictors and the outcome by level, in empty models.
