@@ -34,7 +34,6 @@ _SHORT_WARNINGS = (
 # By default, looking for garbage takes a tenth of the time of importing, compiling and rendering.
 RARE_COLLECTION = "__import__('gc').set_threshold(50_000)"
 _WARNING = re.compile(r"Warning \(\w+\): .*")
-_READ_HINT = """ A report takes options of read_table as JSON, as in -p read '{"missing": {"age": [999]}}'."""
 _SHORT_ERRORS: dict[str, type[Exception]] = {
     "DataError": DataError,
     "UsageError": UsageError,
@@ -115,7 +114,9 @@ class Executor:
             if error.ename in _SHORT_ERRORS:
                 message = error.evalue
                 if "read_table" in message and "-p read" not in message:
-                    message += _READ_HINT
+                    from nestwise.reports.inputs import as_parameter  # it loads the whole library
+
+                    message += as_parameter(message, "read")
                 raise _SHORT_ERRORS[error.ename](message) from None
             trace = click.unstyle("\n".join(error.traceback))
             raise BuildError(f"Cell {error.exec_count} raised {error.ename}.\n{trace}") from None

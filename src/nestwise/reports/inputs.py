@@ -203,10 +203,10 @@ def _read(
     try:
         return read_table(path, columns=columns, **options)
     except DataError as error:
-        raise DataError(f"{error}{_as_parameter(str(error), parameter)}") from None
+        raise DataError(f"{error}{as_parameter(str(error), parameter)}") from None
 
 
-def _as_parameter(message: str, parameter: str) -> str:
+def as_parameter(message: str, parameter: str) -> str:
     """Show how a report is given the first option of `read_table` that a message suggests."""
     found = re.search(rf"\b({'|'.join(_READ_OPTIONS)})=(\{{.*?[]}}]\}}|\[.*?\]|'.*?')?", message)
     if not found:
