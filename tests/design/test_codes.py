@@ -104,6 +104,8 @@ def test_schedules_classifications_and_top_codes_are_no_missing_codes():
         rng.choice([1, 2, 3, 4, 6, 7, 8], N),
         np.minimum(rng.integers(18, 106, N), 99),
         np.minimum(rng.poisson(4, N), 9),
+        rng.choice([0, 1, 2, 4, 8], N),
+        rng.integers(1, 4, N) * rng.integers(1, 4, N),
         rng.choice([10, 20, 35, 40, 50, 60, 80, 99], N),
     ):
         assert len(design(table(x)).rows) == N

@@ -177,3 +177,9 @@ def test_infinity_is_not_advised_to_be_zero(read):
 def test_every_model_sees_the_doubt(read, fit):
     with pytest.raises(nw.DataError, match="'x', row 6: '3.'"):
         fit(read(csv(["0", "1", "2", "", "3+"])))
+
+
+@pytest.mark.parametrize("control", ["\x00", "\x7f"])
+def test_a_control_character_after_a_label_makes_no_new_category(read, control):
+    table = read(csv(["a", "b"]).replace("a", f"a{control}", 1))
+    assert "differ only in how they are typed" in stop("y ~ x", table)

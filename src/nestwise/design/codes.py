@@ -76,11 +76,11 @@ def refuse_twins(column: pd.Series, labels: list) -> None:
     """Refuse two distinct `labels` that differ only in case, spacing, invisible marks or a final point."""
     words = [label for label in labels if isinstance(label, str)]
     joined = "".join(words)
-    plain_ids = joined.isascii() and not any(sign in joined for sign in " \t\n.")
+    plain_ids = joined.isascii() and joined.isprintable() and " " not in joined and "." not in joined
     if plain_ids and len(set(map(str.lower, words))) == len(words):
         return
     steps = _RESPELLINGS
-    if marks := "".join(sorted(sign for sign in set(joined) if unicodedata.category(sign) == "Cf")):
+    if marks := "".join(sorted(filter(_is_invisible, set(joined)))):
         pattern = f"[{marks}]"
         steps = [(partial(re.sub, pattern, ""), f".str.replace({pattern!r}, '', regex=True)"), *steps]
     keys, remedy = words, ""
@@ -96,6 +96,10 @@ def refuse_twins(column: pd.Series, labels: list) -> None:
             f"be counted apart. If they are the same, spell them alike: data[{column.name!r}] = "
             f"data[{column.name!r}]{remedy}. If they differ, {as_real(column)}"
         )
+
+
+def _is_invisible(sign: str) -> bool:
+    return unicodedata.category(sign) in ("Cf", "Cc") and not sign.isspace()
 
 
 def as_real(column: pd.Series) -> str:

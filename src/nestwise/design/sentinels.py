@@ -16,7 +16,7 @@ _LONG = {code - less for code in _NINES - {9} for less in range(4)}  # 96 to 99,
 _LONG |= {code // 9 * digit for code in _NINES - {9} for digit in (6, 7, 8)}  # 66, 77, 88, 666, ...
 _LONG |= {99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99}
 USUAL = frozenset({8, 9, -1, -7, -8, -9} | _LONG | {-code for code in _LONG})
-_BELOW_EIGHT = (6, 7)  # codes only together with 8 or 9, as in the European Social Survey
+_BELOW_EIGHT = (6, 7)  # codes only just below another code, as in the European Social Survey
 _FAR = 6  # the least gap at which a code can lie far out
 _TAIL = 30  # values that show how a column's tail falls off
 # The chances below which a gap is no accident. A top-coded column always ends in a long code, and a count
@@ -35,7 +35,7 @@ def sentinels(values: np.ndarray, draws: Callable[[], Floats], identifiers: bool
         codes: list[float] = []
         rest = sign * runs
         edge = rest.max()
-        while sign * edge in USUAL or (codes and sign * edge in _BELOW_EIGHT):
+        while sign * edge in USUAL or (codes and sign * edge in _BELOW_EIGHT and codes[-1] <= edge + 2):
             codes.append(float(sign * edge))
             rest = rest[rest < edge]
             if not len(rest):
@@ -109,6 +109,8 @@ def _breaks_a_scale(draws: Floats, edge: float, sign: int) -> bool:
     step = float(np.median(steps))
     if step > 1 or steps.max() >= edge - distinct[-1]:
         return False
+    if abs(edge) < 10 and step == 1 and steps.max() > 1:
+        return False  # doses of 0, 1, 2, 4 and 8 are no unbroken scale
     if repeats == 1 and not (edge in _NINES and steps.min() == 1):
         return False
     # The lowest value says nothing of the tail: zeros are often in excess.

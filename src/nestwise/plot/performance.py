@@ -43,6 +43,7 @@ def bias_and_coverage(table: pd.DataFrame, spell: Callable[[str], str] = str) ->
     >>> study = nw.Study("skew", nw.grid(n=[10, 40]), draw, methods, truth={"Intercept": 1.6487})
     >>> figure = nw.plot.bias_and_coverage(nw.simulate(study, reps=20).summary())
     """
+    labels: dict[Any, str]  # by the first level of the table's index
     if set(_SUMMARY) <= set(table):
         table, labels = _from_summary(table, spell)
     elif list(table.index.names) == ["term", "method"] and {"bias", "coverage"} <= set(table):

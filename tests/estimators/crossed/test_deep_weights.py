@@ -53,7 +53,6 @@ MODELS = {
 @pytest.mark.parametrize("model", MODELS)
 def test_whole_weights_inside_the_clusters_are_copies(data, model):
     inside = data.assign(**{name: data[name] / data["w_a"] for name in ("w", "w_a", "w_b", "w_c")})
-    inside.attrs["real"] = ["w_c"]  # its 9 is 3 times 3, and no code for a missing value
     fit = MODELS[model](data=inside, cov_type="robust", scale_weights=False, **WEIGHTS)
     same = MODELS[model](data=copied(copied(copied(data, "row"), "c"), "b"), cov_type="robust")
     assert fit.llf == pytest.approx(same.llf, abs=1e-6)
