@@ -37,7 +37,7 @@ def ratings() -> Comparison:
 
 def items() -> Comparison:
     data = nw.datasets.load("verbagg")
-    data = data.assign(r2=1.0 * (data["r2"] == "Y"), id=data["id"].astype(str))
+    data = data.assign(r2=(data["r2"] == "Y").astype(float), id=data["id"].astype(str))
     fits = partial(nw.glmm, _ITEMS, data), partial(glmm.fit, data, _ITEMS, "binomial")
     return against_glmm("nw.glmm on VerbAgg, 316 persons by 24 items", *fits, 2.5)
 

@@ -68,7 +68,8 @@ def families() -> list[Comparison]:
         + data["x"] * rng.normal(0, 0.4, 200)[g]
     )
     events, mean = rng.binomial(10, 1 / (1 + np.exp(-eta))), np.exp(eta + 0.5)
-    shares, binary = data.assign(y=events, others=10 - events), data.assign(y=1 * (rng.normal(eta) > 0))
+    shares = data.assign(y=events, others=10 - events)
+    binary = data.assign(y=(rng.normal(eta) > 0).astype(int))
     counts, spread = (data.assign(y=rng.poisson(mean * each)) for each in (1, rng.gamma(2, 0.5, 1000)))
     counties = nw.datasets.load("mmmec").rename(columns={"region": "g"})
     soups = nw.datasets.load("soup").rename(columns={"RESP": "g", "SURENESS": "y"})

@@ -1,6 +1,7 @@
 """What an error advises works when it is followed."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -119,3 +120,11 @@ def test_an_outcome_of_groups_is_not_told_to_average_a_noisy_predictor(data, out
         fit(f"{outcome} ~ x + (1 | g)", data)
     with pytest.raises(nw.DataError, match="Keep one row for each group of 'g'"):
         fit(f"{outcome} ~ 1 + (1 | g)", data)
+
+
+def test_a_contextual_model_is_advised_formulas_that_it_fits(data):
+    fit = partial(nw.contextual, data=data, groups="g", covariate="manifest")
+    with pytest.raises(nw.DataError, match="not identified") as error:
+        fit("y ~ x + arm + (1 + arm | g)")
+    simpler, independent = re.findall(r"'([^']+ ~ [^']+)'", str(error.value))
+    assert fit(independent).llf >= fit(simpler).llf - 1e-6

@@ -8,7 +8,7 @@ from nestwise.planning.plan.result import report
 from nestwise.planning.plan.scenario import Approximation
 from nestwise.planning.plan.search import Search
 from nestwise.planning.plan.space import SizeRange, design_space
-from nestwise.planning.plan.surface import Probe
+from nestwise.planning.plan.surface import SimulatedDesign
 from nestwise.planning.plan.targets import Targets
 
 LEVELS = [SizeRange(5, 1000, (10, 400)), SizeRange(2, 100, (5, 20))]
@@ -35,7 +35,7 @@ class World:
         rates = self.rng.binomial(reps, [power, 0.95]) / reps
         errors = np.insert(np.sqrt(rates * (1 - rates)), 1, self.se[design, 0]) / np.sqrt(reps)
         values = np.insert(rates, 1, self.rng.normal(0, errors[1]))
-        return Probe(design, stage, reps, values[None], errors[None], 0.0, 0.0)
+        return SimulatedDesign(design, stage, reps, values[None], errors[None], 0.0, 0.0)
 
     def excess(self):
         return self.plan.cost / self.space.costs[self.power >= 0.8].min()

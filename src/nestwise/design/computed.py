@@ -82,11 +82,11 @@ def prepare(text: str, data: Columns, rows: int, positions: Integers | None) -> 
     tree, columns = python_tree(text)
     ordered = {name for name, column in data.items() if isinstance(column, Categories) and column.ordered}
     series = _as_series(columns, data, ordered)
-    keeper = _Keeper(text, series, np.arange(rows) if positions is None else positions)
-    code = ast.unparse(keeper.visit(_AsInR().visit(tree)))
-    value = _as_factor(text, _evaluate(text, code, keeper.kept | series), rows)
+    fitted = _KeepFittedValues(text, series, np.arange(rows) if positions is None else positions)
+    code = ast.unparse(fitted.visit(_AsInR().visit(tree)))
+    value = _as_factor(text, _evaluate(text, code, fitted.kept | series), rows)
     labels = value.labels if isinstance(value, Categories) else None
-    return Computed(text, code, columns, ordered, keeper.kept, keeper.portable, labels), value
+    return Computed(text, code, columns, ordered, fitted.kept, fitted.portable, labels), value
 
 
 def _as_series(columns: dict[str, str], data: Columns, ordered: set[str]) -> dict[str, pd.Series]:
@@ -170,7 +170,7 @@ class _AsInR(ast.NodeTransformer):
         return node
 
 
-class _Keeper(ast.NodeTransformer):
+class _KeepFittedValues(ast.NodeTransformer):
     """Replace each part that is not computed row by row with its value in the fitted rows."""
 
     def __init__(self, text: str, columns: dict[str, pd.Series], positions: Integers) -> None:

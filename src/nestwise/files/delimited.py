@@ -49,14 +49,14 @@ class _Traits:
         It is UTF-8, ends its first line, and has no space before a quoted field.
     quoted
         It may have quotes, and so line breaks inside a cell.
-    solid
+    can_skip_columns
         It has no quote, no row that starts with an empty cell, and no row of totals. So no column says
         anything about the rows of another.
     """
 
     tidy: bool = False
     quoted: bool = True
-    solid: bool = False
+    can_skip_columns: bool = False
 
 
 def read_text(path: Path, options: Options) -> Sheet:
@@ -112,8 +112,8 @@ def _encoding(path: Path) -> str:
 
 
 def _survey(path: Path, some_columns: bool) -> _Traits:
-    """Pass over a file in UTF-8. Whether it is solid is found out only if just `some_columns` are wanted."""
-    quoted, may_be_solid, previous, last = False, some_columns, "", ""
+    """Pass over a file in UTF-8. Skipping columns is considered only if just `some_columns` are wanted."""
+    quoted, may_skip, previous, last = False, some_columns, "", ""
     with path.open("rb") as file:
         if b"\n" not in file.read(_BLOCK):
             return _Traits()
@@ -123,11 +123,11 @@ def _survey(path: Path, some_columns: bool) -> _Traits:
                 quoted = True
                 if re.search(' "(?<=[,;\t| ] ")', piece):  # a quote after a separator and a space
                     return _Traits()
-            if may_be_solid and re.search(r"\n[^\w.+-]", f"\n{piece}"):  # a row may start with an empty cell
-                may_be_solid = False
+            if may_skip and re.search(r"\n[^\w.+-]", f"\n{piece}"):  # a row may start with an empty cell
+                may_skip = False
             previous, last = last, piece
     has_totals = TOTAL.search("".join((previous + last).splitlines()[-3:])) is not None
-    return _Traits(tidy=True, quoted=quoted, solid=may_be_solid and not quoted and not has_totals)
+    return _Traits(tidy=True, quoted=quoted, can_skip_columns=may_skip and not quoted and not has_totals)
 
 
 def _lines(path: Path, text: str | None) -> Iterator[str]:
@@ -208,7 +208,7 @@ def _blocks(
     traits: _Traits,
     options: Options,
 ) -> Iterator[Block]:
-    """Parse the rows, a block at a time. In a solid file, the cells of unwanted columns read "unread"."""
+    """Parse the rows, a block at a time. The cells of columns that are skipped read "unread"."""
     passed_over: list[int] = []
     ragged: list[Any] = []
 
@@ -222,7 +222,7 @@ def _blocks(
 
     keys, last = [str(position) for position in range(len(names))], 0
     parsed = set(keys)
-    if traits.solid:
+    if traits.can_skip_columns:
         choices = options.resolve(tidy_names(names))
         parsed = {keys[choices.names.index(name)] for name in choices.wanted}
     try:

@@ -38,7 +38,7 @@ def on_cluster(
             "A scheduler needs Dask. Install nestwise with its `cluster` extra, or `pip install distributed`."
         ) from None
     modules = modules_to_send(study)
-    shipment = cloudpickle.dumps((modules, code_versions(modules), pack(study, modules)))
+    payload = cloudpickle.dumps((modules, code_versions(modules), pack(study, modules)))
     if stored:
         advice = "Finished blocks are kept: run the same command again to go on."
     else:
@@ -51,8 +51,8 @@ def on_cluster(
         ) from None
     with client:
         # A task, where scattered data would be lost with the worker that held it.
-        shipped = client.submit(bytes, shipment, pure=False)
-        futures = client.map(_work, list(blocks.values()), shipment=shipped, seed=seed, pure=False)
+        shipped = client.submit(bytes, payload, pure=False)
+        futures = client.map(_work, list(blocks.values()), payload=shipped, seed=seed, pure=False)
         numbers = {future.key: number for future, number in zip(futures, blocks, strict=True)}
         try:
             for batch in _finished(client, futures):
@@ -87,22 +87,22 @@ def _finished(client: Any, futures: list[Any]) -> Iterator[list[Any]]:
             time.sleep(0.02)
 
 
-def _work(block: Block, shipment: bytes, seed: int) -> Fits:
+def _work(block: Block, payload: bytes, seed: int) -> Fits:
     with _ONE_THREAD:
-        study = unpack(_checked(shipment))
+        study = unpack(_checked(payload))
     with nullcontext() if study.batched else _ONE_THREAD:
         return compute(study, seed, block)
 
 
 @lru_cache(maxsize=4)
-def _checked(shipment: bytes) -> bytes:
+def _checked(payload: bytes) -> bytes:
     """On a worker: refuse if the code here is not the client's, and else return the pickled study.
 
     Every task passes through here, so a worker that joins in mid-run is checked too.
     """
     from distributed import get_worker
 
-    modules, expected, pickled = cloudpickle.loads(shipment)
+    modules, expected, pickled = cloudpickle.loads(payload)
     try:
         for name in modules:
             importlib.import_module(name)

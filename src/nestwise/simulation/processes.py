@@ -26,12 +26,12 @@ class WorkerPool:
     def __init__(self, study: Study, workers: int) -> None:
         from loky import ProcessPoolExecutor
 
-        self._shipment = pack(study, modules_to_send(study))
+        self._payload = pack(study, modules_to_send(study))
         self._workers_end, self._own_end = multiprocessing.Pipe(duplex=False)
         self._pool = ProcessPoolExecutor(workers, initializer=start_worker, initargs=(self._workers_end,))
         try:
             # One for each worker, so that they all load their imports at the same time.
-            loads = [self._pool.submit(_try_to_load, self._shipment) for _ in range(workers)]
+            loads = [self._pool.submit(_try_to_load, self._payload) for _ in range(workers)]
             if failure := loads[0].result():
                 raise UsageError(f"Another process cannot load the study ({failure}).")
         except BaseException:
@@ -40,7 +40,7 @@ class WorkerPool:
 
     def compute(self, seed: int, blocks: Iterable[Block]) -> Iterator[Fits]:
         """Yield the fits of each block, in order."""
-        futures = [self._pool.submit(_compute_copy, self._shipment, seed, block) for block in blocks]
+        futures = [self._pool.submit(_compute_copy, self._payload, seed, block) for block in blocks]
         return (future.result() for future in futures)
 
     def close(self) -> None:
@@ -75,26 +75,26 @@ def pack(study: Study, modules: Collection[str]) -> bytes:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
 
 
-def unpack(shipment: bytes) -> Study:
+def unpack(payload: bytes) -> Study:
     """On a worker: return a new copy of the study.
 
     Each block gets its own, so that no result depends on which blocks the worker happened to compute before.
     """
-    study = cloudpickle.loads(shipment)
+    study = cloudpickle.loads(payload)
     threadpool_limits(1)  # as in the caller's process, so that sums add up in one order
     warnings.simplefilter("ignore", NestwiseWarning)
     return study
 
 
-def _compute_copy(shipment: bytes, seed: int, block: Block) -> Fits:
+def _compute_copy(payload: bytes, seed: int, block: Block) -> Fits:
     """On a worker: compute one block."""
-    return compute(unpack(shipment), seed, block)
+    return compute(unpack(payload), seed, block)
 
 
-def _try_to_load(shipment: bytes) -> str:
+def _try_to_load(payload: bytes) -> str:
     """Return why the study cannot be loaded here, or nothing if it can."""
     try:
-        unpack(shipment)
+        unpack(payload)
     except Exception as error:
         return str(error)
     return ""

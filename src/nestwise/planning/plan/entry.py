@@ -18,7 +18,7 @@ from nestwise.planning.plan.result import Plan, report, with_detectable
 from nestwise.planning.plan.scenario import Scenario
 from nestwise.planning.plan.search import Search
 from nestwise.planning.plan.space import Space, design_space
-from nestwise.planning.plan.surface import Probe
+from nestwise.planning.plan.surface import SimulatedDesign
 from nestwise.planning.plan.targets import POWER, Targets, number
 from nestwise.planning.plan.two_level import TwoLevelScenario
 from nestwise.simulation.measures import MEASURES, performance
@@ -179,7 +179,7 @@ def plan(
             f"The smallest detectable effect needs a power, no budget and one design, as in sizes={example}."
         )
 
-    def run(scenario: Scenario, *trial: Any) -> Probe:
+    def run(scenario: Scenario, *trial: Any) -> SimulatedDesign:
         return _simulate(scenario, space, targets.alpha, seed, progress, *trial)
 
     def in_theory(size: float) -> float:
@@ -231,7 +231,7 @@ def _simulate(
     stream: int,
     reps: int,
     stage: str,
-) -> Probe:
+) -> SimulatedDesign:
     """Simulate one design. `stream` is part of the condition, so no two trials share random numbers."""
     sizes = {f"n{level}": int(n) for level, n in enumerate(space.designs[design][::-1], start=1)}
     study = scenario.study(sizes | {"stream": stream})
@@ -247,4 +247,4 @@ def _simulate(
     power = np.nan_to_num(power) * used / reps
     measures[:, POWER], errors[:, POWER] = power, np.sqrt(power * (1 - power) / reps)
     boundary = at_95[0, MEASURES.index("boundary_rate"), 0]
-    return Probe(design, stage, reps, measures, errors, boundary, unusable=1 - used.min() / reps)
+    return SimulatedDesign(design, stage, reps, measures, errors, boundary, unusable=1 - used.min() / reps)

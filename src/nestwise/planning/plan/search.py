@@ -9,7 +9,7 @@ import numpy as np
 from nestwise.numerics.arrays import Floats
 from nestwise.planning.plan.scenario import Approximation
 from nestwise.planning.plan.space import Space
-from nestwise.planning.plan.surface import Emulator, Probe
+from nestwise.planning.plan.surface import Emulator, SimulatedDesign
 from nestwise.planning.plan.targets import BIAS, POWER, SURE, Targets
 
 _AIM = SURE + 1  # Monte Carlo errors inside each target, so that most choices are confirmed
@@ -24,7 +24,7 @@ _FIRST_ROUNDS, _LATER_ROUNDS = 24, 4  # of exploring, before the first confirmat
 _MOST_EXTENSION = 25  # times the replications asked for, where bias or coverage is too noisy to judge
 
 # Takes a design's number, a stream's number, the replications and the stage.
-Simulator = Callable[[int, int, int, str], Probe]
+Simulator = Callable[[int, int, int, str], SimulatedDesign]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Outcome:
         Whether a better design could be had without each target.
     """
 
-    trials: list[Probe]
+    trials: list[SimulatedDesign]
     exhausted: bool
     predicted: Floats
     eligible: np.ndarray
@@ -70,7 +70,7 @@ class Search:
             self.required[POWER] = False  # power is then maximised
         self.aim = np.full(3, _AIM)
         self.open = np.ones(len(space.designs), dtype=bool)
-        self.trials: list[Probe] = []
+        self.trials: list[SimulatedDesign] = []
         self._update()
 
     def run(self) -> Outcome:
@@ -146,7 +146,7 @@ class Search:
             close[:, POWER] = True
         return bool((close & (sd > 1.4 * error)).any())
 
-    def _confirm(self, design: int) -> Probe:
+    def _confirm(self, design: int) -> SimulatedDesign:
         """Simulate on a stream that took no part in the choice. Stop early only on a plain miss."""
         stream = len(self.trials)
         trial = self.simulator(design, stream, self.reps // 4, "confirmation")

@@ -18,7 +18,7 @@ from nestwise.planning.plan.targets import MEASURES, number
 _NAMES = ("clusters", "groups", "individuals")
 _COLUMNS = {*MEASURES, *(f"{name}_mcse" for name in MEASURES), "cost", "stage", "reps", "varied", "met"}
 _COLUMNS |= {"term", "measure", "value", "mcse", "target", "verdict"}  # of the tables, beside the levels
-_LADDER_DESIGNS = 40_000  # ranges are thinned until their product is no more than this
+_THINNED_DESIGNS = 40_000  # ranges are thinned until their product is no more than this
 
 
 @dataclass(frozen=True)
@@ -88,14 +88,14 @@ def design_space(
     for name in sizes:
         choose("A key of sizes", name, names)
     wanted = [_sizes(n, sizes.get(n, level.usual), level) for n, level in zip(names, levels, strict=True)]
-    ladders = _ladders(wanted)
+    candidates = _candidate_sizes(wanted)
     arms = arms or Arms()
     free = [isinstance(given, tuple) for given in wanted]  # a range, and not a list of sizes
     for level in arms.levels.values():
-        if free[level]:  # equal arms need even sizes, of which a thinned ladder may hold few
-            rungs = ladders[level]
-            ladders[level] = np.union1d(rungs, np.minimum(rungs + rungs % 2, rungs[-1]))
-    designs = np.stack(np.meshgrid(*ladders, indexing="ij"), axis=-1).reshape(-1, len(levels))
+        if free[level]:  # equal arms need even sizes, of which the thinned candidates may hold few
+            own = candidates[level]
+            candidates[level] = np.union1d(own, np.minimum(own + own % 2, own[-1]))
+    designs = np.stack(np.meshgrid(*candidates, indexing="ij"), axis=-1).reshape(-1, len(levels))
     designs = designs[arms.possible(designs, free)]
 
     def cost(of: Integers) -> Floats:
@@ -108,7 +108,7 @@ def design_space(
                 f"The smallest design in range costs {least:,.10g}, which is over the budget of "
                 f"{budget:,.10g}. Raise the budget, or allow smaller sizes."
             )
-        if isinstance(wanted[0], tuple):  # spend the budget to the last unit, between the ladder's rungs
+        if isinstance(wanted[0], tuple):  # spend the budget to the last unit, between the candidate sizes
             full = designs[designs[:, 0] == designs[:, 0].min()]
             full[:, 0] = np.clip(budget * full[:, 0] // cost(full), *wanted[0])
             designs = np.unique(np.concatenate([designs, full]), axis=0)
@@ -156,22 +156,22 @@ def _sizes(name: str, given: Any, level: SizeRange) -> tuple[int, int] | Integer
     return values[0], values[1]
 
 
-def _ladders(wanted: Sequence[tuple[int, int] | Integers]) -> list[Integers]:
+def _candidate_sizes(wanted: Sequence[tuple[int, int] | Integers]) -> list[Integers]:
     """Fill each range with sizes in a constant ratio. Inner sizes matter less, so they thin faster."""
     listed = math.prod(len(sizes) for sizes in wanted if not isinstance(sizes, tuple))
     limits.within("listed designs", listed, limits.PLANNED_DESIGNS, "Give a range as a pair (fewest, most).")
     for turn in itertools.count():
         steps = 0.002 * 1.2**turn * np.array([1, 12, 12])
-        ladders = [
-            _ladder(sizes, step) if isinstance(sizes, tuple) else sizes
+        candidates = [
+            _spaced_sizes(sizes, step) if isinstance(sizes, tuple) else sizes
             for sizes, step in zip(wanted, steps, strict=False)
         ]
-        if math.prod(map(len, ladders)) <= _LADDER_DESIGNS or steps[0] > 0.05:
+        if math.prod(map(len, candidates)) <= _THINNED_DESIGNS or steps[0] > 0.05:
             break
-    return ladders
+    return candidates
 
 
-def _ladder(ends: tuple[int, int], step: float) -> Integers:
+def _spaced_sizes(ends: tuple[int, int], step: float) -> Integers:
     """Return whole numbers between the `ends` whose logarithms are about `step` apart."""
-    rungs = np.geomspace(*ends, 2 + int(math.log(ends[1] / ends[0]) / step))
-    return np.unique(np.rint(rungs).astype(np.int64))
+    sizes = np.geomspace(*ends, 2 + int(math.log(ends[1] / ends[0]) / step))
+    return np.unique(np.rint(sizes).astype(np.int64))

@@ -13,14 +13,15 @@ from scipy.spatial.distance import cdist
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.planning.plan.targets import BIAS, POWER
 
-# The formula's error is expected to be _LASTING + _FADING / units, for power, bias and coverage.
-_LASTING, _FADING = np.array([0.015, 0.015, 0.004]), np.array([0.8, 1.0, 0.5])
+# The formula's expected error in power, bias and coverage: a constant, and a part that falls as 1 / units.
+_ERROR_AT_ANY_SIZE = np.array([0.015, 0.015, 0.004])
+_ERROR_TIMES_UNITS = np.array([0.8, 1.0, 0.5])
 _INFLATIONS = (1, 2, 4, 8)  # of that error, where the simulations show that it is larger
-_REACH = 0.9  # the difference in log size over which the error changes
+_LENGTH_SCALE = 0.9  # the difference in log size over which the error changes
 
 
 @dataclass(frozen=True)
-class Probe:
+class SimulatedDesign:
     """One simulation of the design numbered `design`.
 
     Attributes
@@ -44,12 +45,12 @@ class Emulator:
     """Predicts the measures of `designs`, given the `formula`'s (designs, terms, 3) and its `units`."""
 
     def __init__(self, designs: Integers, formula: Floats, units: Floats) -> None:
-        self.places, self.formula = np.log(designs) / _REACH, formula
-        self.doubt = _LASTING + _FADING / np.maximum(units, 4)[..., None]
+        self.places, self.formula = np.log(designs) / _LENGTH_SCALE, formula
+        self.doubt = _ERROR_AT_ANY_SIZE + _ERROR_TIMES_UNITS / np.maximum(units, 4)[..., None]
         power = formula[..., POWER]
         self.doubt[..., POWER] *= np.sqrt(np.maximum(4 * power * (1 - power), 0.25))
 
-    def predict(self, trials: Sequence[Probe]) -> tuple[Floats, Floats]:
+    def predict(self, trials: Sequence[SimulatedDesign]) -> tuple[Floats, Floats]:
         """Return the expected measures (designs, terms, 3) and their standard deviations."""
         mean, sd = self.formula.copy(), self.doubt.copy()
         if not trials:
