@@ -76,7 +76,10 @@ def find_empty_cells(
     interactions = [term for term in dict.fromkeys(terms) if len(term) > 1]
     if not interactions:
         return None
-    candidates = {name: _as_categories(value) for name, value in factors.items()}
+    possible = {name for name, value in factors.items() if _may_have_categories(value)}
+    if all(len(possible.intersection(term)) < 2 for term in interactions):
+        return None
+    candidates = {name: _as_categories(factors[name]) for name in possible}
     categorical = {name: found for name, found in candidates.items() if found is not None}
 
     cells: list[Cell] = []
@@ -99,12 +102,17 @@ def find_empty_cells(
     )
 
 
+def _may_have_categories(value: Any) -> bool:
+    """Rule out most numbers at a glance. The rows are spread out, since neighbours often share a group."""
+    if isinstance(value, Categories):
+        return True
+    return is_vector(value) and len(set(value[:: 1 + len(value) // _GLANCE].tolist())) <= 2
+
+
 def _as_categories(value: Any) -> Categories | None:
     """Return a factor's categories. A number with just two values, such as a dummy, has them too."""
     if isinstance(value, Categories):
         return value
-    if not is_vector(value) or len(set(value[:_GLANCE].tolist())) > 2:
-        return None
     found = categories(value)
     return found if len(found.labels) == 2 else None
 
