@@ -118,6 +118,10 @@ class Working:
         keep the rows of `weighted`.
         """
         levers = self.weighted.copy()
+        if len(self.starts) - 1 == len(levers):  # each row is a cluster, and is divided by 1 - its leverage
+            chosen = slice(None) if clusters is None else clusters
+            levers[chosen] *= 1 + _gain(self.leverage[chosen, None, None], 1.0)[:, 0]
+            return levers
         for rows in by_size(self.starts, clusters):
             span, parts = np.linalg.qr(gather(self.basis, rows).mT)  # as in `sole_clusters`
             own = gather(self.weighted, rows) @ span

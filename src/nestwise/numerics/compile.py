@@ -47,7 +47,7 @@ class _Kernel(CPUDispatcher):
         return super().__call__(*args, **keywords)  # which calls what `_compile_for_args` returns
 
     def _compile_for_args(self, *args: Any) -> Callable[..., Any]:
-        return partial(call_uninterrupted, super()._compile_for_args(*args))
+        return partial(call_uninterrupted, super()._compile_for_args(*args))  # type: ignore[misc]
 
 
 def _in_turn(compile_for: Callable[[Any], Any], lock: Path, signature: Any) -> Any:

@@ -121,7 +121,7 @@ class SingleLevelModel(Model):
         _, by_importance = linalg.qr((unknown * sizes[:, None]).T, mode="r", pivoting=True)
         held = by_importance[: unknown.shape[1]]
         kept = np.setdiff1d(np.arange(self.n_coef), held)
-        constant = int(np.searchsorted(kept, self.constant)) if self.constant in kept else None
+        constant = kept.tolist().index(self.constant) if self.constant in kept else None
         smaller = replace(rest, x=rest.x[:, kept], constant=constant).fit()
         values = np.zeros(self.n_params)
         values[np.setdiff1d(np.arange(self.n_params), held)] = smaller.values

@@ -1,7 +1,7 @@
 """Newton's method on the two-level logistic likelihood, with more quadrature points until it settles.
 
 This search stays apart from `numerics.ascent` because the likelihood gives its own information, which makes a
-fit three times as fast, and because it is compiled, so that a study's fits run without Python.
+fit two to three times as fast, and because it is compiled, so that a study's fits run without Python.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 The information comes from differences of the exact gradient. Between those it is updated by BFGS.
 
-This search stays apart from `numerics.ascent`, which takes a fifth to a half longer here. It learns the
+This search stays apart from `numerics.ascent`, which takes about half as long again here. It learns the
 information on the cheap Laplace approximation, and keeps it from rule to rule and for the jackknife's refits.
 """
 

@@ -151,8 +151,8 @@ def _pooled_start(
         coef, _ = _pooled_start(simpler, x, y, weights, offset)
         _, own = family.start(y, weights)
         return coef, own
-    if (coef := family.quick_start(x, y, weights, offset)) is not None:
-        return coef, NO_OWN
+    if (rough := family.quick_start(x, y, weights, offset)) is not None:
+        return rough, NO_OWN
     glm = Glm(family, x, y, weights / weights.mean(), offset)
     if glm.lacks_a_category:
         raise NoEstimate(status.NOT_IDENTIFIED)
