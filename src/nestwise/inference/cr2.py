@@ -56,14 +56,27 @@ def mixed_levers(working: Working, columns: Floats, plain_levers: Floats, levels
     The levers are A G, where A is the symmetric solution of A S A = V. That is 2 / pi times the integral of
     inv(S + t^2 inv(V)) over t > 0, and inv(V + t^2 inv(V)) is the real part of inv(V + i t).
     """
-    root = square_root(group_products(working.columns, working.columns, working.starts))
-    free = 1 - np.linalg.eigvalsh(root @ working.middle @ root)  # the eigenvalues of S, whitened
+    least, largest = residual_range(working, working.columns, working.columns)
     effects = sum(run_sums((loadings**2).sum(axis=1), starts).max() for loadings, starts in levels)
-    scales = np.sqrt(free[free > 1e-9].min(initial=1.0)), (1 + effects) * np.sqrt(free.max(initial=1.0))
+    scales = least, (1 + effects) * largest
     change = low_rank_change(
         working, columns, plain_levers, lambda t: solve_nested(columns, levels, t), scales
     )
     return whiten_nested(multiply_nested(plain_levers + change, levels), levels)
+
+
+def residual_range(working: Working, columns: Floats, solved: Floats) -> tuple[float, float]:
+    """Return the least and the largest standard deviation that taking out U C U' leaves, as a share.
+
+    U are the `columns`, and `solved` is the inverse of the rows' covariance times U. A direction in which
+    the residuals cannot vary does not count.
+    """
+    explained = group_products(columns, solved, working.starts)
+    if working.weighted is not working.basis:  # or else C is the identity
+        root = square_root(explained)
+        explained = root @ working.middle @ root
+    left = 1 - np.linalg.eigvalsh(explained)
+    return np.sqrt(left[left > 1e-9].min(initial=1.0)), np.sqrt(left.max(initial=1.0))
 
 
 def low_rank_change(
@@ -78,18 +91,18 @@ def low_rank_change(
     U are the `columns` and C is ``working.middle``. The adjustment has no form of low rank, but it is 2 / pi
     times the integral of some matrix R(t) over t > 0. By Woodbury's identity, the integrand gains
 
-        R U inv(I - C U' R U) C U' R,
+        R U inv(inv(C) - U' R U) U' R,
 
     which takes time linear in the rows if `resolve`, which gives R(t) U, does. `scales` are the least and the
     largest t at which the integrand bends.
     """
-    starts, middle, change = working.starts, working.middle, np.zeros_like(levers)
+    starts, inverse_middle, change = working.starts, np.linalg.inv(working.middle), np.zeros_like(levers)
     nodes = np.exp(np.arange(np.log(0.01 * scales[0]), np.log(300 * scales[1]), _STEP))
     widths = _STEP * nodes
     widths[0] /= 1 - np.exp(-_STEP)  # further down, the integrand is constant
     for t, width in zip(nodes, widths, strict=True):
         resolved = resolve(t)
-        inner = np.eye(len(middle)) - middle @ group_products(columns, resolved, starts)
-        step = np.linalg.solve(inner, middle @ group_products(resolved, levers, starts))
-        change += 2 / np.pi * width * spread_back(resolved, step, starts)
+        inner = inverse_middle - group_products(columns, resolved, starts)
+        step = np.linalg.solve(inner, group_products(resolved, levers, starts))
+        change += spread_back(resolved, 2 / np.pi * width * step, starts)
     return change

@@ -6,12 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from nestwise import limits
-from nestwise.inference.cr2 import BiasReduced, low_rank_change
+from nestwise.inference.cr2 import BiasReduced, low_rank_change, residual_range
 from nestwise.inference.linearised import Linearised
-from nestwise.inference.whitening import group_products
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.runs import run_codes
-from nestwise.numerics.symmetric import square_root
 
 _MOST_NUMBERS = 50_000_000  # in the columns that stand for absorbed groups
 
@@ -110,12 +108,8 @@ class WeightedAbsorbed(Linearised):
 
         # The inverse root of I + L L' is I - shrink L L'.
         shrink = 1 / (np.sqrt(1 + lengths) * (1 + np.sqrt(1 + lengths)))
-        root = square_root(group_products(columns, resolve(0.0), working.starts))
-        free = 1 - np.linalg.eigvalsh(root @ working.middle @ root)
-        scales = (
-            np.sqrt(free[free > 1e-9].min(initial=1.0)),
-            np.sqrt((1 + lengths.max()) * free.max(initial=1.0)),
-        )
+        least, largest = residual_range(working, columns, resolve(0.0))
+        scales = least, np.sqrt(1 + lengths.max()) * largest
         change = low_rank_change(working, columns, levers, resolve, scales)
         adjusted = levers - shrink * loadings * sums(loadings * levers) + change
         # Times N', the levers see the residuals of the `working` model as they would those with the dummies.
