@@ -81,20 +81,20 @@ def table_columns(design: ModelFrame, split: Sequence[str], interactions: Collec
 def entangled_terms(design: ModelFrame, split: Sequence[str]) -> list[str]:
     """List the terms, such as ``I(x**2)``, that are computed from a split term's data and stay whole."""
     own, further = columns_read(design, split)
-    read, divided = set[str]().union(*own), split_interactions(design, split)
-    whole = {":".join(_term(own)) for own in design.fixed.products if product_label(own) not in divided}
-    return [term for term, columns in further.items() if term in whole and columns & read]
+    read = set[str]().union(*own)
+    return [term for term, columns in further.items() if columns & read]
 
 
 def columns_read(design: ModelFrame, split: Sequence[str]) -> tuple[list[set[str]], dict[str, set[str]]]:
-    """Return the data's columns that each split term reads, and those of each further term by name."""
+    """Return the data's columns that each split term reads, and those of each term that stays whole."""
     reads = {
         ":".join(factor.expr for factor in term.factors): {c for f in term.factors for c in factor_columns(f)}
         for term in expression(design.formula.fixed)
     }
     products = dict(zip(design.fixed.names, design.fixed.products, strict=True))
     owners = [":".join(_term(products[name])) for name in split]
-    further = {term: columns for term, columns in reads.items() if term not in owners}
+    divided = [*owners, *(":".join(_term(products[name])) for name in split_interactions(design, split))]
+    further = {term: columns for term, columns in reads.items() if term not in divided}
     return [reads[term] for term in owners], further
 
 
