@@ -56,7 +56,9 @@ def maximise(
         rule = rules[edges[number] : edges[number + 1]].reshape((4, -1))
         # Few points cannot follow a wide distribution of effects: hand over before they mislead.
         reach = 0.35 * points[number] if number + 1 < len(points) else _LARGEST_ROOT
-        if one_rule:
+        if refit and stage == 0:  # on Louis's information, the last step leaves only about its square
+            tolerance = SETTLED / 2
+        elif one_rule:
             tolerance = SETTLED / 10
         elif stage == 0:
             tolerance = 10 * SETTLED

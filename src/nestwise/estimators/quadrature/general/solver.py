@@ -19,7 +19,7 @@ from nestwise.numerics.roots import unit_matrices
 
 _START = 0.5  # each random effect's standard deviation, for a predictor of unit mean square
 # The standard errors from which one more Newton step ends a refit. The first leaves the jackknife's standard
-# errors within 0.1% and a single cluster's influence within 3%. The second takes twice as long.
+# errors typically within 0.1%, but a single cluster's influence up to 3% off. The second is much slower.
 _LAST_STEP, _CLOSE_LAST_STEP = 0.02, 1e-4
 _FEW_GROUPS = 30
 
