@@ -1,5 +1,6 @@
 """The multilevel pseudo-likelihood: against WeMix, the dense references, and copies of the groups."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -161,15 +162,13 @@ def test_whole_weights_are_copies_in_glmm_too(pupils, random, family, level, col
 @pytest.mark.parametrize("n_quad", [1, 9])
 def test_the_tuned_logistic_model_agrees_with_the_general_one(pupils, n_quad):
     data = pupils.assign(y=pupils["y"] > 1, school=pupils["school"] // 2)  # some groups span two chunks
-    tuned, general = (
-        nw.glmm(f"y ~ x{offset} + (1 + x | school)", data, n_quad=n_quad, cov_type="robust", weights="w")
-        for offset in ("", " + offset(0 * x)")
-    )
-    assert type(tuned.estimate.model) is not type(general.estimate.model)
-    assert tuned.loglik(general.estimate.values) == pytest.approx(general.llf, abs=1e-6)
-    assert_allclose(tuned.estimate.values, general.estimate.values, atol=1e-3)  # the searches' tolerance
-    assert_allclose(tuned.bse, general.bse, rtol=5e-3)
-    assert_allclose(tuned.random_effects["school"], general.random_effects["school"], atol=1e-3)
+    tuned = nw.glmm("y ~ x + (1 + x | school)", data, n_quad=n_quad, cov_type="robust", weights="w").estimate
+    general = replace(tuned.model, fast_path=False).fit()
+    assert tuned.model.is_tuned
+    assert tuned.model.loglik(general.values) == pytest.approx(general.llf, abs=1e-6)
+    assert_allclose(tuned.values, general.values, atol=1e-3)  # the searches' tolerance
+    assert_allclose(tuned.sandwich.diagonal()[:2] ** 0.5, general.sandwich.diagonal()[:2] ** 0.5, rtol=5e-3)
+    assert_allclose(tuned.model.effects(tuned), general.model.effects(general), atol=1e-3)
 
 
 def test_glmm_has_the_jackknife_by_default_and_no_scale(pupils):
