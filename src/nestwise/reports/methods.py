@@ -90,7 +90,7 @@ def methods(analysed: Analysed, rivals: Rivals, trust: Check, first: FirstStep |
     text = " ".join(
         [*sentences, *_check(trust, fit), f"All computations used nestwise {version('nestwise')}."]
     )
-    return [text, *(work for cited, work in REFERENCES.items() if f"({cited})" in text)]
+    return [text, *(work for cited, work in REFERENCES.items() if f"{cited})" in text)]
 
 
 def _losses(analysed: Analysed) -> Iterator[str]:
@@ -162,13 +162,14 @@ def _contextual(fit: ContextualFit) -> list[str]:
         "latent": "latent variables, which allows for their sampling error",
         "manifest": "observed, with no allowance for their sampling error",
     }
-    if sampled := fit.partly_sampled:
+    source = "Lüdtke et al., 2008"
+    if fit.partly_sampled:
+        source = f"compare {source}"
         means["latent"] = "those of all members, sampled or not, with each group's full size as known"
     return [
         f"We fitted a random-intercept regression of {_regression(fit)} by maximum likelihood, with a slope "
         f"at each level for {joined([Names(fit.design).variable(name) for name in fit.split])}.",
-        f"The groups' means were treated as {means[fit.covariate]} "
-        f"({'compare ' * sampled}Lüdtke et al., 2008).",
+        f"The groups' means were treated as {means[fit.covariate]} ({source}).",
         "A contextual effect is the difference between the slopes at two levels.",
     ]
 
