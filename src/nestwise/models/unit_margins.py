@@ -104,9 +104,10 @@ def _comparisons(design: ModelFrame) -> Iterator[tuple[str, Floats, Floats, Floa
                 term = name if name in design.fixed.names else f"{name}[T.{label}]"
                 yield term, coded(name, label), base, np.ones(len(base))
             continue
-        for code in jumps(design, name):
+        if steps := jumps(design, name):
             raise UsageError(
-                f"{code!r} jumps as {name!r} changes, so it has no marginal effect. Make that column first."
+                f"{steps[0]!r} jumps as {name!r} changes, so it has no marginal effect. Make that column "
+                "first."
             )
         seen = design.frame[name].to_numpy(dtype=float)
         low, high = either_side(seen, seen)

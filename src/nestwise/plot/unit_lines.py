@@ -98,7 +98,8 @@ def regby(
     keys = keys[~lost].reset_index(drop=True)
 
     groups = [((), keys)] if keys.empty else list(keys.groupby(list(keys), observed=True))
-    ncols = (2 if len(groups) == 4 else 3) if ncols is None else ncols
+    if ncols is None:
+        ncols = 2 if len(groups) == 4 else 3
     drawn = panels(len(groups), ncols, 3.0 if len(groups) <= ncols else 2.1, fig, share=True)
     thin = len(segments) > 60
     for ax, (heading, members) in zip(drawn, groups, strict=True):
