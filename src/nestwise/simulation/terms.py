@@ -17,7 +17,9 @@ def read_terms(fit: Any, terms: Sequence[str]) -> dict[str, Numbers]:
 
     Every fit has its coefficients. Ours also have their variances, ICCs, correlations and contrasts.
     """
-    parameters = _parameters(fit)
+    parameters = _coefficients(fit)
+    if not all(term in parameters for term in terms):
+        parameters |= _variances(fit)
     found = {}
     for term in terms:
         numbers = parameters.get(term) or _derived(fit, term)
@@ -28,26 +30,30 @@ def read_terms(fit: Any, terms: Sequence[str]) -> dict[str, Numbers]:
 
 def term_names(fit: Any) -> list[str]:
     """List what `read_terms` finds by name, which is all but the contrasts."""
-    return [*_parameters(fit), *(quantity_names(fit) if _is_ours(fit) else [])]
+    return [*_coefficients(fit), *_variances(fit), *(quantity_names(fit) if _is_ours(fit) else [])]
 
 
 def _is_ours(fit: Any) -> bool:
     return hasattr(fit, "uncertainty")
 
 
-def _parameters(fit: Any) -> dict[str, Numbers]:
-    if not isinstance(getattr(fit, "params", None), pd.Series) or not hasattr(fit, "bse"):
+def _coefficients(fit: Any) -> dict[str, Numbers]:
+    params, errors = getattr(fit, "params", None), getattr(fit, "bse", None)
+    if not isinstance(params, pd.Series) or errors is None:
         raise DataError(
             f"A method must return a fit with the Series params and bse, not {type(fit).__name__}."
         )
     statsmodels_df = fit.df_resid if getattr(fit, "use_t", False) else np.inf
-    df = np.broadcast_to(getattr(fit, "df", statsmodels_df), len(fit.params))
-    table = dict(zip(fit.params.index, zip(fit.params, fit.bse, df, strict=True), strict=True))
+    df = np.broadcast_to(getattr(fit, "df", statsmodels_df), len(params))
+    return dict(zip(params.index, zip(params, errors, df, strict=True), strict=True))
+
+
+def _variances(fit: Any) -> dict[str, Numbers]:
     varcomp = getattr(fit, "varcomp", None)
-    if varcomp is not None:
-        rows = zip(varcomp.index, varcomp["estimate"].to_numpy(), varcomp["se"].to_numpy(), strict=True)
-        table |= {name: (estimate, se, np.inf) for name, estimate, se in rows}
-    return table
+    if varcomp is None:
+        return {}
+    rows = zip(varcomp.index, varcomp["estimate"].to_numpy(), varcomp["se"].to_numpy(), strict=True)
+    return {name: (estimate, se, np.inf) for name, estimate, se in rows}
 
 
 def _derived(fit: Any, term: str) -> Numbers | None:
