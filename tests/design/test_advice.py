@@ -122,6 +122,38 @@ def test_an_outcome_of_groups_is_not_told_to_average_a_noisy_predictor(data, out
         fit(f"{outcome} ~ 1 + (1 | g)", data)
 
 
+@pytest.mark.parametrize("rated", [["x"], ["x", "v"]])
+@pytest.mark.parametrize("function", ["contextual", "lmm"])
+def test_the_advice_for_an_outcome_of_groups_recovers_the_slopes(function, rated):
+    """Three members rate each of 4,000 teams. The true means depend on each other and on z."""
+    rng, team = np.random.default_rng(0), np.arange(4000).repeat(3)
+    z, shared = rng.normal(size=(2, 4000))
+    means = {name: 0.4 * z + 0.4 * shared + rng.normal(0, 0.5, 4000) for name in rated}
+    y = sum(means.values()) + 0.5 * z + rng.normal(0, 0.5, 4000)
+    data = pd.DataFrame({name: mean[team] + rng.normal(size=len(team)) for name, mean in means.items()})
+    data = data.assign(team=team, z=z[team], y=y[team])
+    formula = f"y ~ {' + '.join(rated)} + z"
+    with pytest.raises(nw.DataError, match="constant") as error:
+        if function == "lmm":
+            nw.lmm(f"{formula} + (1 | team)", data)
+        else:
+            nw.contextual(formula, data, "team", covariate="latent")
+
+    call = re.search(r"nw\.(lmm|contextual).*(fittedvalues|code\(\))", str(error.value))[0]
+    if len(rated) == 1:
+        predicted = {"x": eval(call, {"nw": nw, "data": data})}
+    else:
+        exchanged = re.sub(r"\b[xv]\b", lambda name: {"x": "v", "v": "x"}[name[0]], call)
+        parts = {"x": eval(call, {"nw": nw, "data": data}), "v": eval(exchanged, {"nw": nw, "data": data})}
+        predicted = {name: data[name] - columns[f"{name}[L1]"] for name, columns in parts.items()}
+    advised = nw.pooled(formula, data.assign(**predicted).drop_duplicates("team"))
+    averaged = nw.pooled(formula, data.groupby("team").mean())
+    truth = pd.Series(dict.fromkeys(rated, 1.0) | {"z": 0.5})
+    # The errors take the predicted means as known, so they are a little too small.
+    assert ((advised.params - truth) / advised.bse).abs().max() < 4
+    assert averaged.params["x"] < 0.75
+
+
 def test_a_contextual_model_is_advised_formulas_that_it_fits(data):
     fit = partial(nw.contextual, data=data, groups="g", covariate="manifest")
     with pytest.raises(nw.DataError, match="not identified") as error:

@@ -12,6 +12,7 @@ from nestwise.design.random_terms import RandomPart, mixed_design
 from nestwise.errors import DataError, listing
 from nestwise.estimators.crossed.covariance import Roots, identified
 from nestwise.estimators.crossed.layout import Layout
+from nestwise.estimators.parameters import product_label
 
 RandomTerms = tuple[RandomTerm, ...]
 
@@ -43,15 +44,36 @@ def not_identified(design: ModelFrame, random: RandomPart, *, residual: bool, sp
 
 
 def group_outcome_advice(design: ModelFrame, groups: Grouping) -> str:
-    """Say how to analyse an outcome that is constant inside the `groups`, which are on the sorted rows."""
-    columns = zip(design.fixed.names, design.fixed.values.T, strict=True)
-    varying = [name for name, column in columns if not groups.fixes(column)]
+    """Say how to analyse an outcome that is constant inside the `groups`, which are on the sorted rows.
+
+    A regression on the groups' predicted means is consistent (Croon and van Veldhoven 2007), if they are
+    predicted from all of its predictors.
+    """
+    columns = list(zip(design.fixed.products, design.fixed.values.T, strict=True))
+    varying = [product for product, column in columns if not groups.fixes(column)]
     if not varying:
         return f"Keep one row for each group of {groups.name!r}, as with drop_duplicates, and use nw.pooled."
+    rated = [product_label(product) for product in varying]
+    advice = (
+        f"Do not just average {listing(rated, 4)} by group: a mean of a few members or ratings is noisy, "
+        "which biases its slope. Keep one row for each group, and use nw.pooled with the predicted means."
+    )
+    innermost = design.levels[-1]
+    if len(innermost) != groups.count or not set(rated) <= set(design.fixed.numeric):
+        return f"{advice} They come from a multilevel model of those predictors, given all the others."
+
+    constant = [product for product, _ in columns if product and product not in varying]
+    others = list(dict.fromkeys(":".join(variable.name for variable in product) for product in constant))
+    if len(rated) == 1:
+        intercepts = f"(1 | {'/'.join(innermost.keys)})"
+        formula = f"{rated[0]} ~ {' + '.join([*others, intercepts])}"
+        return f"{advice} They are nw.lmm({formula!r}, data).fittedvalues."
+    formula = f"{rated[-1]} ~ {' + '.join([*rated[:-1], *others])}"
+    options = f"{list(innermost.keys)}, covariate='latent', split={rated[:-1]}"
     return (
-        f"Do not just average {listing(varying, 4)} by group: a mean of a few members or ratings is noisy, "
-        "which biases its slope. Keep one row for each group, and use nw.pooled with the predicted means, "
-        "which are the groups' means of the fittedvalues of an nw.lmm of that predictor on the others."
+        f"{advice} Those of {rated[0]!r} are its values less the column '{rated[0]}[L1]' of "
+        f"nw.contextual({formula!r}, data, {options}).code(). For those of {rated[-1]!r}, let the two change "
+        "places."
     )
 
 

@@ -6,9 +6,11 @@ from functools import cache
 import numpy as np
 
 from nestwise import limits
+from nestwise.design.advice import group_outcome_advice
 from nestwise.design.build import ModelFrame
 from nestwise.design.formula import expression, main_effects
 from nestwise.design.matrices import Matrix, check_rank
+from nestwise.design.nesting import Grouping
 from nestwise.design.syntax import factor_columns
 from nestwise.errors import DataError, UsageError, choose, listing
 from nestwise.estimators.latent.sample import Sample
@@ -105,7 +107,10 @@ def check_identified(design: ModelFrame, sample: Sample, columns: Sequence[int],
     """
     p, products = len(columns) - m, [design.fixed.products[column] for column in columns]
     if sample.levels[-1] != 0:
-        raise _outcome_of_groups(design, sample, products, m)
+        level = design.levels[-sample.levels[-1]]
+        advice = group_outcome_advice(design, Grouping((level.name,), level.codes, len(level)))
+        outcome = design.formula.outcome
+        raise DataError(f"The outcome {outcome!r} is constant inside each group of {level.name!r}. {advice}")
     manifest, present = sample.at_observed_means(p)
     parts = [(*own[:-1], own[-1]._replace(part=level)) for own in products[p:] for level in (1, 2, 3)]
     kept = tuple(own for own, varies in zip(products[:p] + parts, present, strict=True) if varies)
@@ -128,34 +133,6 @@ def check_noise(design: ModelFrame, sample: Sample, columns: Sequence[int], resp
                 f"{listing([names[other] for other in varying[:c]])}, so it has no variance of its own "
                 "there. Remove a term, or use groups with more rows."
             )
-
-
-def _outcome_of_groups(design: ModelFrame, sample: Sample, products: Sequence[Product], m: int) -> DataError:
-    """Return the error for an outcome that is constant in groups, with a way to fit it."""
-    levels = design.levels[: len(design.levels) + 1 - sample.levels[-1]]
-    message = (
-        f"The outcome {design.formula.outcome!r} is constant inside each group of {levels[-1].name!r}, so it "
-        "needs a regression with one row for each group."
-    )
-    p, lower = len(products) - m, sample.levels[:-1] < sample.levels[-1]
-    rated = [product_label(own) for own, below in zip(products[p:], lower[p:], strict=True) if below]
-    if not rated:
-        return DataError(message)
-    others = [":".join(_term(own)) for own, below in zip(products, lower, strict=True) if not below]
-    groups = "/".join(level.name for level in design.levels)
-    message += (
-        f" Do not use the groups' observed means of {listing(rated)} in it: their sampling error biases the "
-        "slopes. Use the predicted means (Croon and van Veldhoven 2007)."
-    )
-    if len(rated) == 1:
-        formula = f"{rated[0]} ~ {' + '.join([*dict.fromkeys(others), f'(1 | {groups})'])}"
-        return DataError(f"{message} They are the groups' means of nw.lmm({formula!r}, data).fittedvalues.")
-    formula = f"{rated[-1]} ~ {' + '.join([*rated[:-1], *dict.fromkeys(others)])}"
-    call = f"nw.contextual({formula!r}, data, {levels[-1].name!r}, covariate='latent')"
-    return DataError(
-        f"{message} They are the columns such as '{rated[0]}[L2]' of {call}.code(). For that of "
-        f"{rated[-1]!r}, let it change places with {rated[0]!r}."
-    )
 
 
 def _term(column: Product) -> tuple[str, ...]:
