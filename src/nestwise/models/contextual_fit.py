@@ -204,7 +204,7 @@ class ContextualFit(MixedFit):
     @cached_property
     def _random_columns(self) -> Floats:
         """The random design (rows, q), with a split term's column at its part."""
-        if not self.model.terms.slopes:
+        if not self.model.terms.slopes:  # which saves predicting the latent parts
             return self.random.z
         return self.model.terms.random_columns(self._fitted_main_columns(), self.random.z)
 

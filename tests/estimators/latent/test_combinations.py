@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nestwise as nw
+from nestwise.estimators.latent import manifest
 from nestwise.estimators.latent.slopes import AGREEMENT
 
 pytestmark = pytest.mark.filterwarnings("ignore::nestwise.errors.BoundaryWarning")
@@ -127,7 +128,7 @@ def test_with_everyone_sampled_it_is_a_linear_model_on_the_observed_means(model,
     table = data.join(columns.rename(columns=names))
     linear = nw.lmm(f"y ~ {' + '.join(list(names.values())[1:])} + {random}", table, reml=False)
 
-    # The two centre x at different estimates of its mean, which moves the constant and the moderators' slopes.
+    # The two centre x at different estimates of its mean, which moves the other coefficients.
     slopes = ours.params.index.str.startswith("x")
     assert_allclose(ours.params[slopes], linear.params[slopes], atol=2e-4)
     assert_allclose(ours.cov_re[groups[0]], linear.cov_re[groups[0]], atol=2e-4)
@@ -215,7 +216,7 @@ def test_it_recovers_its_population(groups, slope, design):
         assert errors_in_standard_errors(fit(formula, data, groups), groups, slope).max() > largest
 
 
-# The fast path
+# The fast paths
 
 
 @pytest.mark.parametrize("weights", [None, "N"])
@@ -228,3 +229,35 @@ def test_the_tuned_kernel_agrees_with_the_general_one(groups, weights):
     for name in ("cov", "sandwich"):  # the general information is from differences
         assert_allclose(getattr(general, name), getattr(tuned, name), rtol=1e-3, atol=1e-7)
     assert_allclose(general.shifts, tuned.shifts, atol=2e-3 * found.bse.max())  # both end their refits early
+
+
+@pytest.mark.parametrize("weights", [None, "N"])
+@pytest.mark.parametrize(("groups", "outcome"), [(TWO, "y"), (THREE, "y"), (THREE, "near_zero")])
+def test_a_manifest_fit_from_statistics_is_that_from_rows(groups, outcome, weights, monkeypatch):
+    """The last outcome has so little variance between schools that refits may lie on the boundary or not."""
+    data = DATA.assign(
+        centred=DATA["v"] - DATA.groupby("room")["v"].transform("mean"),
+        near_zero=DATA["y"] - 0.6 * DATA.groupby("school")["y"].transform("mean"),
+        w2=DATA["w2"] + 9,
+    )
+
+    def fitted(many_groups):
+        monkeypatch.setattr(manifest, "MANY_GROUPS", many_groups)
+        options = {"split": ["x", "centred"], "weights": weights, "cov_type": "jackknife"}
+        found = fit(f"{outcome} ~ w1 + x + centred + w2 + w3", data, groups, covariate="manifest", **options)
+        estimate = found.estimate
+        exact = [estimate.llf, estimate.values, estimate.cov, estimate.sandwich, found.df, found.fittedvalues]
+        return found, [*exact, estimate.working.shared_leverage]
+
+    (fast, ours), (slow, theirs) = fitted(0), fitted(np.inf)
+    for one, other in zip(ours, theirs, strict=True):
+        assert_allclose(one, other, rtol=1e-6, atol=1e-9)
+    assert not np.array_equal(fast.estimate.shifts, slow.estimate.shifts)
+    assert_allclose(fast.bse, slow.bse, rtol=1e-3)  # the tuned refits end a hundredth of an error early
+    print(
+        "REL",
+        fast.singular,
+        (slow.estimate.shifts[:, -3] > 1e-6).sum(),
+        fast.estimate.values[-3],
+        (fast.bse / slow.bse - 1).abs().max(),
+    )

@@ -90,6 +90,8 @@ class Terms:
 
     def random_columns(self, main: Sequence[Floats], written: Floats | None = None) -> Floats:
         """Return the random design (rows, q). The design as `written` gives what is no main column."""
+        if written is not None and not self.slopes:
+            return written
         z = np.empty((len(main[0]), len(self.effects))) if written is None else written.copy()
         for effect, column in enumerate(self.effects):
             if column != OWN_COLUMN:

@@ -46,17 +46,17 @@ def optimise(data: Statistics, p: int, live: np.ndarray) -> JointMaximum:
 
 def maxima(data: Statistics, p: int, live: np.ndarray) -> list[JointMaximum]:
     """Return where the search ends from each of the `starting_points`."""
+    return [climb(data, live, coef, sigma) for coef, sigma in starting_points(data, p, live)]
+
+
+def climb(data: Statistics, live: np.ndarray, coef: Floats, sigma: Floats) -> JointMaximum:
+    """Return the maximum next to `coef` and `sigma`, which move there."""
     free_sigma = (live[:, :, None] & live[:, None, :])[:, np.tri(live.shape[1], dtype=bool)]
-    free = np.concatenate((_free_coef(data, p, live).ravel(), free_sigma.ravel()))
-    found, left_out = [], constant(data, live)
-    for coef, sigma in starting_points(data, p, live):
-        start = evaluate(data, coef, sigma, -1, True)
-        code, evaluated, bread, reliabilities = maximise(data, coef, sigma, free, -1, start)
-        lost = ((reliabilities == 0) & live).sum(axis=1)
-        found.append(
-            JointMaximum(code, evaluated[0] + left_out, coef, sigma, live, lost, free, evaluated, bread)
-        )
-    return found
+    free = np.concatenate((_free_coef(data, len(coef), live).ravel(), free_sigma.ravel()))
+    start = evaluate(data, coef, sigma, -1, True)
+    code, evaluated, bread, reliabilities = maximise(data, coef, sigma, free, -1, start)
+    lost, llf = ((reliabilities == 0) & live).sum(axis=1), evaluated[0] + constant(data, live)
+    return JointMaximum(code, llf, coef, sigma, live, lost, free, evaluated, bread)
 
 
 def constant(data: Statistics, live: np.ndarray) -> float:

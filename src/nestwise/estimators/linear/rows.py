@@ -83,6 +83,10 @@ def standard_rows(
     roots, starts, counts, clusters = layout(len(y), starts, weights, counts, clusters)
     table = np.empty((len(model.labels) + 1, 1, starts[-1]))
     triangle = standardise(plain(x), plain(z), plain(y), roots, model, table)
+    if weights is None and counts.sum() != len(y):  # rows that stand for more get the scale of those
+        multiple = np.sqrt(counts.sum() / len(y))
+        table[:-1] *= multiple
+        triangle /= multiple
     above = unit_weights(clusters, group_weights, cluster_weights)
     return Rows(table, starts, counts, clusters, *above), triangle
 
