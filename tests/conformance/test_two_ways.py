@@ -1,6 +1,7 @@
 """One model written in two ways gives the same answer in everything that follows the fit."""
 
 from functools import cache, reduce
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from kinds import (
     RATE,
     SCHOOL,
     SLOPE,
+    THREE,
     Case,
     Kind,
     contextual,
@@ -230,13 +232,31 @@ def test_a_group_weight_is_a_copy_of_the_group():
     assert_allclose(weighted.r2, copied.r2, rtol=1 / len(DATA))
 
 
-@pytest.mark.parametrize("cov_type", ["model", "jackknife", "cr2"])
-@pytest.mark.parametrize("random", [SCHOOL, SLOPE])
-def test_a_manifest_fit_is_lmm_on_split_columns(random, cov_type):
-    """In `lmm`, x is the part within schools. The schools keep their means in both."""
-    means = DATA.groupby("school")["x"].transform("mean")
-    parts = DATA.assign(x=DATA["x"] - means, between=means - DATA["x"].mean())
-    manifest = Kind(contextual("manifest", more=f" + {random}", cov_type=cov_type), "linear")
-    mixed = Kind(lmm(f"between + {random}", reml=False, cov_type=cov_type), "linear")
-    ours, theirs = Case(manifest, DATA, MAIN), Case(mixed, parts, MAIN)
+@pytest.mark.parametrize(
+    ("random", "cov_type", "weights"),
+    [
+        *product([SCHOOL, SLOPE], ["model", "jackknife", "cr2"], [None]),
+        *product([SLOPE], ["robust", "jackknife", "cr2"], ["weight"]),
+        *product(["(1 | school/room)"], ["model", "cr2"], [None]),
+    ],
+)
+def test_a_manifest_fit_is_lmm_on_split_columns(random, cov_type, weights):
+    """In `lmm`, x is the part within the innermost groups. The groups keep their means in both."""
+    groups, options = THREE if "room" in random else ["school"], {"cov_type": cov_type, "weights": weights}
+    w = DATA["weight"] if weights else DATA["weight"] ** 0
+    means = [
+        (w * DATA["x"]).groupby(DATA[g]).transform("sum") / w.groupby(DATA[g]).transform("sum")
+        for g in groups
+    ]
+    bounds = [np.average(DATA["x"], weights=w), *means, DATA["x"]]
+    parts = [lower - higher for higher, lower in pairwise(bounds)][::-1]
+    names = ["x", *(f"of_{level}" for level in reversed(groups))]
+
+    traits = "linear -likelihood" if weights else "linear"
+    manifest = Kind(contextual("manifest", groups, f" + {random}", **options), traits)
+    mixed = Kind(lmm(" + ".join([*names[1:], random]), reml=False, **options), traits)
+    ours, theirs = (
+        Case(manifest, DATA, MAIN),
+        Case(mixed, DATA.assign(**dict(zip(names, parts, strict=True))), MAIN),
+    )
     assert_same(ours, theirs, ["summary", "check", "simulate and refit"], slow=False)

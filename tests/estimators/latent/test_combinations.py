@@ -216,6 +216,36 @@ def test_it_recovers_its_population(groups, slope, design):
         assert errors_in_standard_errors(fit(formula, data, groups), groups, slope).max() > largest
 
 
+def test_its_draws_come_from_the_model():
+    data = population(THREE, 500, slope=True, finite=True, rng=np.random.default_rng(1)).iloc[::2]
+    found = fit("y ~ x * w + (1 + x | school)", data.eval("K = K + 2"), THREE, "N", "K", cov_type="model")
+    again, p = found.refit(found.simulate(1, seed=0)), len(found.params)
+    coef, others = np.split(found.estimate.values, [p])
+    errors = np.append((again.coef - coef) / again.se, (again.varcomp - others) / again.varcomp_se)
+    assert np.abs(errors).max() < 3.5  # Bonferroni's 1% for 18 estimates
+
+
+# The default standard errors
+
+
+@pytest.mark.parametrize(
+    "options", [{"members": "N", "rooms": "K"}, {"group_weights": {"school": "K"}}], ids=["sizes", "weights"]
+)
+def test_the_jackknife_is_that_of_whole_refits(options):
+    data, schools = HOLES[HOLES["school"] <= 20], range(1, 21)
+
+    def fitted(rows, cov_type):
+        formula = "y ~ x * w2 + (1 + x || school)"
+        return fit(formula, rows, THREE, missing="fiml", cov_type=cov_type, **options)
+
+    found = fitted(data, "jackknife")
+    shifts = pd.DataFrame(
+        [fitted(data[data["school"] != k], "robust").params - found.params for k in schools]
+    )
+    slopes = found.params.index.str.startswith("x")  # the others refer to a mean of x, which moves
+    assert_allclose(found.bse[slopes], np.sqrt((shifts**2).sum() * 19 / 20)[slopes], rtol=5e-3)
+
+
 # The fast paths
 
 
@@ -254,10 +284,3 @@ def test_a_manifest_fit_from_statistics_is_that_from_rows(groups, outcome, weigh
         assert_allclose(one, other, rtol=1e-6, atol=1e-9)
     assert not np.array_equal(fast.estimate.shifts, slow.estimate.shifts)
     assert_allclose(fast.bse, slow.bse, rtol=1e-3)  # the tuned refits end a hundredth of an error early
-    print(
-        "REL",
-        fast.singular,
-        (slow.estimate.shifts[:, -3] > 1e-6).sum(),
-        fast.estimate.values[-3],
-        (fast.bse / slow.bse - 1).abs().max(),
-    )
