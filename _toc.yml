@@ -55,6 +55,7 @@ parts:
       - file: book/reference/twostep
       - file: book/reference/after-a-fit
       - file: book/reference/surveys
+      - file: book/reference/options
       - file: book/reference/likelihoods
       - file: book/reference/errors
       - file: book/reference/files
