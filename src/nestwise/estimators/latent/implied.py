@@ -87,12 +87,12 @@ class Implied:
         coef[:, m] = gamma[design.inside] + matvec(paths[design.inside], slopes[0])
 
         within = joint(covs[0], slopes[0], residual[0])
+        self._group_cov: Floats = covs[1]
         if shares.limits_groups:
             self._lent = covs[0] * shares.member
-            self._group_cov: Floats = covs[1] + self._lent
+            self._group_cov = covs[1] + self._lent
             between = joint(self._group_cov, slopes[1], residual[1]) - joint(self._lent, slopes[0], 0.0)
         else:
-            self._group_cov = covs[1]
             between = joint(covs[1], slopes[1], residual[1])
         self.moments = Moments(coef, mean, within, between, *self._cluster_effects())
 
