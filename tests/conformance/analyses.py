@@ -8,6 +8,7 @@ import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from unittest import mock
 
 import matplotlib.pyplot as plt
@@ -59,6 +60,7 @@ def at_z(case):
     return {"z": unit(case, "z") * np.array([-0.5, 1.0])}
 
 
+@cache
 def new_rows(case):
     """Return eight rows, from several groups, that all imputations share."""
     rows = case.data.dropna(subset="z").drop_duplicates("id").set_index("id", drop=False)
