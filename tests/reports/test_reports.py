@@ -209,6 +209,11 @@ def test_the_sequence_compares_by_one_approximation(case, tmp_path):
     assert row["statistic"] == pytest.approx(2 * (steps.fits["Slopes"].llf - before.llf), abs=1e-4)
 
 
+def test_a_linear_report_speaks_of_no_link(report, file):
+    html, _ = report("my-multilevel", data=file, formula="score ~ kind", groups=["school"])
+    assert "These are on the" not in html and "laplace" not in html
+
+
 def test_the_methods_paragraph_knows_a_row_without_trials(report, case, tmp_path):
     data = case("cbind_margins")
     data.loc[:2, ["k", "n"]] = 0

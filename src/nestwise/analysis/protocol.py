@@ -22,7 +22,10 @@ from nestwise.numerics.arrays import Floats
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fitted:
-    """The protocol between a fit and its analyses. The fields are described in `Fit`."""
+    """What a fit tells its analyses. It is for contributors, and may change: your programs should use `Fit`.
+
+    The fields are described there.
+    """
 
     title: str
     formula: str
