@@ -166,7 +166,7 @@ class GeneralMaximum:
         surface = self.surface
         while not reached.all() and surface.can_be_refined:
             surface, again = surface.recentred(self.point, finer=True), ~reached
-            points[again], reached[again] = _search_without(surface, clusters[again], start[again], None)
+            points[again], reached[again] = _search_without(surface, clusters[again], points[again], None)
         return np.where(reached[:, None], self.surface.standard(points), np.nan)
 
     @cached_property
@@ -211,8 +211,8 @@ def _maximise_with_slopes(surface: Surface, start: Floats) -> tuple[Surface, Flo
     surface = surface.settled(point)
     while True:
         points, reached = ascend(surface.total, point[None], approximate=surface.can_be_refined)
+        point = points[0]
         if reached[0]:
-            point = points[0]
             finer = surface.settled(point)
             if finer is surface:
                 return surface, point
