@@ -246,6 +246,20 @@ def test_the_jackknife_is_that_of_whole_refits(options):
     assert_allclose(found.bse[slopes], np.sqrt((shifts**2).sum() * 19 / 20)[slopes], rtol=5e-3)
 
 
+def test_a_part_that_vanishes_in_a_refit_spoils_only_its_own_slopes():
+    """Without school 27, x shows no variance between schools, and x[L3] has no finite slope."""
+    rng, room = np.random.default_rng([101, 60, 8]), np.arange(60).repeat(8)
+    between, within, w = rng.normal(0, 0.6, (2, 60))[0], rng.normal(size=(2, 480)), rng.normal(size=60)
+    slopes, intercepts = 0.3 + 0.2 * w + rng.normal(0, 0.2**0.5, 60), rng.normal(0, 0.3**0.5, 60)
+    y = slopes[room] * within[0] + 0.2 * within[1] + (0.8 * between + intercepts)[room] + rng.normal(size=480)
+    data = pd.DataFrame(
+        {"school": room // 2, "room": room, "x": between[room] + within[0], "w": w[room], "y": y}
+    )
+    found = fit("y ~ x * w + (1 + x | school)", data, THREE, cov_type="jackknife")
+    assert np.abs(found.estimate.shifts[:, 3]).argmax() == 27
+    assert found.bse["x[L3]"] > 5 and found.bse[["x[L1]", "x[L1]:w", "x[L2]"]].max() < 0.5
+
+
 # The fast paths
 
 

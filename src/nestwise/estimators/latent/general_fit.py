@@ -15,6 +15,7 @@ from nestwise.numerics.ascent import STEP, ascend, curvature, definite
 _AT_A_TIME = 8_000  # points x cells, so that the arrays stay in the cache
 _ZERO = 1e-5  # a standardised SD that is zero
 _INSIDE = 0.05  # and one from which a search can leave zero
+_VANISHING = 0.02  # and one of a predictor's part, below which it has no slope to speak of
 _SHORT = 0.1  # a Newton step that needs no check
 # The squared lengths, in standard errors, of the step that ends a search with a rough rule, and a refit.
 _ROUGH, _REFIT = 1e-2, 1e-5
@@ -90,6 +91,11 @@ class Surface:
     def recentred(self, point: Floats, finer: bool = False) -> "Surface":
         """Return the surface whose rule, or the next `finer` one, is centred at `point`."""
         return replace(self, likelihood=self.likelihood.recentred(self.roots(point[None]), finer))
+
+    def has_vanishing_part(self, points: Floats) -> np.ndarray:
+        """Mark the `points` (count, r) at which a predictor has next to no variance at some level."""
+        spreads = np.abs(np.einsum("laap->lap", self.roots(points).predictors[1:, ..., 0]))
+        return (spreads[np.einsum("laa->la", self.free.predictors[1:])] < _VANISHING).any(axis=0)
 
     @property
     def can_be_refined(self) -> bool:
@@ -226,9 +232,14 @@ def _maximise_with_slopes(surface: Surface, start: Floats) -> tuple[Surface, Flo
 def _search_without(
     surface: Surface, clusters: Integers, start: Floats, information: Floats | None
 ) -> tuple[Floats, np.ndarray]:
-    """Return the maximum (count, r) without each of `clusters`, and whether it was reached."""
+    """Return the maximum (count, r) without each of `clusters`, and whether it was reached.
+
+    If a predictor's part loses its variance, its slopes grow without end while all else settles. Such a
+    search counts as ended, so that only those slopes get a huge standard error, as on the fast path.
+    """
 
     def others(points: Floats, which: Integers) -> tuple[Floats, Floats]:
         return surface.total(points, which, clusters[which])
 
-    return ascend(others, start, information, negligible=_REFIT, approximate=surface.can_be_refined)
+    points, reached = ascend(others, start, information, _REFIT, approximate=surface.can_be_refined)
+    return points, reached | surface.has_vanishing_part(points)
