@@ -4,6 +4,7 @@ import tracemalloc
 import warnings
 from functools import partial
 
+import formulaic
 import glmm
 import mixedlm
 import numpy as np
@@ -12,6 +13,7 @@ import statsmodels.formula.api as smf
 
 import nestwise as nw
 from benchmarks.timing import Comparison, cpu_time, in_r, scaling, side_by_side
+from nestwise.design.matrices import model_matrix
 from nestwise.estimators.linear.estimator import fit_many
 
 SLOPE = "y ~ x * z + (1 + x | g)"
@@ -97,6 +99,14 @@ def from_a_formula(name: str) -> list[Comparison]:
     return [*rows_out, scaling(f"nw.lmm, {name}, {SIZES[-1]:,} rows", times[SIZES[-1]], times[SIZES[-2]])]
 
 
+def coding(rows: int) -> Comparison:
+    """Time our direct path for the usual designs, which is kept only while it beats formulaic."""
+    terms, data = "x * z + kind", sample(rows, SLOPE, 5)
+    works = partial(model_matrix, terms, data), partial(formulaic.model_matrix, terms, data, output="numpy")
+    np.testing.assert_array_equal(works[0]().values, works[1]())
+    return Comparison(f"The design of {terms}, {rows:,} rows", "formulaic", *side_by_side(*works), 2)
+
+
 def ten_million_rows() -> Comparison:
     tracemalloc.start()
     data = sample(10_000_000, NESTED, 10)
@@ -109,4 +119,5 @@ def ten_million_rows() -> Comparison:
 
 def run() -> list[Comparison]:
     with warnings.catch_warnings(action="ignore"):
-        return [in_a_study(), *(row for name in MODELS for row in from_a_formula(name)), ten_million_rows()]
+        fits = [row for name in MODELS for row in from_a_formula(name)]
+        return [in_a_study(), *fits, coding(SIZES[0]), coding(SIZES[-1]), ten_million_rows()]
