@@ -237,3 +237,14 @@ def test_the_advice_of_a_check_can_be_followed(covariate):
         better = fit(advice)
         assert {"x[L1]", "x[L2]"} <= set(better.params.index)
     assert better.cov_re["school"].iloc[1, 1] > 0.2
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "fiml"}])
+def test_slopes_that_a_latent_model_cannot_hold_are_advised_as_manifest(options):
+    data = DATA.assign(y=DATA["y"] + 2 * np.sin(3 * pd.factorize(DATA["room"])[0]) * DATA["x"])
+    data.loc[::40, "x"] = np.nan
+    fit = nw.contextual("y ~ x", data, ["school", "room"], covariate="latent", cov_type="model", **options)
+    advice = nw.check(fit, reps=2, progress=False).misfits[-1].remedy
+    assert advice == "the manifest model with y ~ x + (1 + x | room)"
+    better = nw.contextual(advice.partition(" with ")[2], data, ["school", "room"], covariate="manifest")
+    assert better.cov_re["room"].iloc[1, 1] > 1

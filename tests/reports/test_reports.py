@@ -222,3 +222,17 @@ def test_the_methods_paragraph_knows_a_row_without_trials(report, case, tmp_path
         "my-multilevel", data=str(tmp_path / "d.csv"), formula="cbind(k, n - k) ~ x", groups=["g"]
     )
     assert "3 were left out for having no trials" in html
+
+
+@pytest.mark.parametrize(("level", "covariate"), [("school", "latent"), ("room", "manifest")])
+def test_the_contextual_report_takes_the_random_slope_that_its_check_advises(
+    report, pupils, tmp_path, level, covariate
+):
+    data = pupils.assign(room=pupils.index // 10)
+    data.to_csv(tmp_path / "d.csv")
+    formula, groups = f"score ~ home_ses + (1 + home_ses | {level})", ["school", "room"]
+    html, names = report("my-contextual", data=str(tmp_path / "d.csv"), formula=formula, groups=groups)
+    with warnings.catch_warnings(action="ignore", category=nw.NestwiseWarning):
+        assert_allclose(names["fit"].params, nw.contextual(formula, data, groups, covariate=covariate).params)
+    assert f"random intercepts and slopes of home_ses (within room) for {level}" in html
+    assert pd.read_csv(nw.page.results_folder() / "my-contextual-design.csv")["ICC"].count() == 2

@@ -41,8 +41,10 @@ def design_table(design: ModelFrame, family: str = "gaussian", link: str | None 
 
 def intercepts(design: ModelFrame) -> str:
     """Write the terms that give a formula a random intercept at each level of `design`."""
-    groups = [term.groups for term in design.formula.random] or [tuple(v.keys) for v in design.levels]
-    return "".join(f" + (1 | {':'.join(map(quoted, each))})" for each in dict.fromkeys(groups))
+    groups = list(dict.fromkeys(term.groups for term in design.formula.random))
+    if len(groups) < len(design.levels):  # only a mixed model's formula must name every level
+        groups = [tuple(level.keys) for level in design.levels]
+    return "".join(f" + (1 | {':'.join(map(quoted, each))})" for each in groups)
 
 
 def order_notes(design: ModelFrame) -> list[str]:

@@ -93,10 +93,7 @@ def contextual_inputs(
     """
     if not data:
         formula, groups = formula or "math ~ read + cltype", groups or ["sch", "tch"]
-    if _parsed(formula).random:
-        raise UsageError(
-            "This report takes its levels from -p groups. For terms like (1 | g), run my-multilevel."
-        )
+    _parsed(formula)
     groups = _required(groups, "school,room (outermost first)")
     return _open(data, "star", formula, groups, PopulationSizes(sizes or {}).columns, read, Survey(**survey))
 

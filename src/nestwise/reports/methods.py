@@ -140,11 +140,16 @@ def _mixed(fit: Fit) -> list[str]:
 def _random_term(term: RandomTerm, names: Names) -> str:
     effects = term_factors(term.effects)
     slopes = [" × ".join(map(names.variable, factors)) for factors in effects if factors]
-    kinds = ["intercepts"] if len(slopes) < len(effects) else []
+    random = "random" if term.correlated or len(effects) == 1 else "uncorrelated random"
+    return f"{random} {_kinds(len(effects), slopes)} for {names.level(':'.join(term.groups))}"
+
+
+def _kinds(effects: int, slopes: list[str]) -> str:
+    """Name so many random `effects`, of which all but an intercept are `slopes`."""
+    kinds = ["intercepts"] if len(slopes) < effects else []
     if slopes:
         kinds.append(f"slopes of {joined(slopes)}")
-    random = "random" if term.correlated or len(effects) == 1 else "uncorrelated random"
-    return f"{random} {' and '.join(kinds)} for {names.level(':'.join(term.groups))}"
+    return " and ".join(kinds)
 
 
 def _estimation(estimate: Estimate) -> str:
@@ -166,9 +171,14 @@ def _contextual(fit: ContextualFit) -> list[str]:
     if fit.partly_sampled:
         source = f"compare {source}"
         means["latent"] = "those of all members, sampled or not, with each group's full size as known"
+    names, random = Names.of(fit), []
+    for stratum in fit.strata:
+        slopes = [names.term(effect) for effect in stratum.effects if effect != "Intercept"]
+        random.append(f"random {_kinds(len(stratum.effects), slopes)} for {names.level(stratum.name)}")
     return [
-        f"We fitted a random-intercept regression of {_regression(fit)} by maximum likelihood, with a slope "
-        f"at each level for {joined([Names(fit.design).variable(name) for name in fit.split])}.",
+        f"We fitted a multilevel regression of {_regression(fit)} by maximum likelihood, with a slope at "
+        f"each level for {joined([names.variable(name) for name in fit.split])}.",
+        f"It has {'; '.join(random)}.",
         f"The groups' means were treated as {means[fit.covariate]} ({source}).",
         "A contextual effect is the difference between the slopes at two levels.",
     ]

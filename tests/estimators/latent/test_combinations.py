@@ -267,7 +267,7 @@ def test_a_part_that_vanishes_in_a_refit_spoils_only_its_own_slopes():
 @pytest.mark.parametrize("groups", [TWO, THREE], ids=["two levels", "three levels"])
 def test_the_tuned_kernel_agrees_with_the_general_one(groups, weights):
     found = fit("y ~ x + v + w1 + w2 + w3", DATA, groups, split=["x", "v"], weights=weights)
-    assert found.model.has_fast_path
+    assert found.model.is_tuned
     tuned, general = found.estimate, found.model.estimate(found.model.search())
     assert_allclose([general.llf, *general.values], [tuned.llf, *tuned.values], atol=1e-6)
     for name in ("cov", "sandwich"):  # the general information is from differences

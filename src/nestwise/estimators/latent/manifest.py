@@ -75,23 +75,23 @@ class ManifestModel(LinearModel):
         return Order(self.terms, self.sample.depth, latent=0)
 
     @property
-    def has_fast_path(self) -> bool:
+    def is_tuned(self) -> bool:
         """Whether the sample's statistics hold the whole model, and it pays to use them."""
         return self.terms.is_plain and len(self.starts) > MANY_GROUPS
 
     def fit(self) -> Estimate:
-        if not self.has_fast_path or self.weights is not None:
+        if not self.is_tuned or self.weights is not None:
             return super().fit()
         return replace(self._on_few_rows().fit(), model=self)
 
     def working(self, estimate: Estimate) -> Working:
-        if not self.has_fast_path:
+        if not self.is_tuned:
             return super().working(estimate)
         return working_model(Scaling(self.order, self.sample), estimate.values)
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         """The tuned kernel of the latent model refits this one too, with the parts as its further terms."""
-        if not self.has_fast_path:
+        if not self.is_tuned:
             return super().without(estimate, clusters)
         sample, places = self._at_observed_means
         order = Order(Terms.main_effects(self.n_coef, 0, sample.depth), sample.depth, latent=0)

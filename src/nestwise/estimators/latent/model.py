@@ -100,12 +100,12 @@ class LatentModel(Model):
         return Order(self.terms, self.sample.depth, self.terms.m)
 
     @property
-    def has_fast_path(self) -> bool:
+    def is_tuned(self) -> bool:
         """Whether the data are complete and all groups share their covariances."""
         return self.terms.is_plain and self.sizes is None and not self._has_holes
 
     def fit(self) -> Estimate:
-        found = maximise_complete(self.sample, self.order) if self.has_fast_path else self.search()
+        found = maximise_complete(self.sample, self.order) if self.is_tuned else self.search()
         return self.estimate(found)
 
     def search(self) -> GeneralMaximum:
@@ -144,7 +144,7 @@ class LatentModel(Model):
 
     def loglik(self, values: Floats) -> float:
         standard = self._scaling.standard(values)
-        if self.has_fast_path:
+        if self.is_tuned:
             return complete_loglik(self.sample, self.order, standard) - self._log_scale
         with np.errstate(all="ignore"):  # NaN outside the parameter space
             _, llf = self._likelihood.settled(self._likelihood.roots(standard).as_point())

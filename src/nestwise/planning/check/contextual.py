@@ -1,7 +1,11 @@
 """The check of a contextual fit: manifest against latent."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
+from nestwise.design.formula import parse
 from nestwise.design.holes import complete_part
 from nestwise.design.splitting import entangled_terms
 from nestwise.errors import DataError, FitError, choose
@@ -52,7 +56,8 @@ def contextual_trial(fit: ContextualFit, population: str | None) -> Trial:
             methods[name] = Method(found.model, cov_type)
     methods[own] = Method(fit.model, fit.cov_type)
     data = fit.design, fit.design.outcome(), fits["manifest"]
-    return Trial(own, _POPULATIONS[population], _truth(fit, source), source, methods, *data, notes)
+    truth, advice = _truth(fit, source), partial(_advice, fit)
+    return Trial(own, _POPULATIONS[population], truth, source, methods, *data, notes, advice)
 
 
 def _incomplete_trial(fit: ContextualFit, population: str | None) -> Trial:
@@ -72,7 +77,18 @@ def _incomplete_trial(fit: ContextualFit, population: str | None) -> Trial:
         notes.append(KEPT_WEIGHTS)
     own = "partly sampled" if fit.partly_sampled else "latent"
     methods, data = {own: Method(fit.model, fit.cov_type)}, (complete, complete.outcome(), tested)
-    return Trial(own, _POPULATIONS[own], _truth(fit, fit.estimate), fit.estimate, methods, *data, notes)
+    truth, advice = _truth(fit, fit.estimate), partial(_advice, fit)
+    return Trial(own, _POPULATIONS[own], truth, fit.estimate, methods, *data, notes, advice)
+
+
+def _advice(fit: ContextualFit, formula: str) -> str:
+    """Advise the manifest model for a `formula` whose random slopes the latent one cannot hold."""
+    if fit.covariate == "latent":
+        try:
+            SplitDesign.of(replace(fit.design, formula=parse(formula)), fit.split).latent()
+        except DataError:
+            return f"the manifest model with {formula}"
+    return formula
 
 
 def _truth(fit: ContextualFit, source: Estimate) -> dict[str, float]:

@@ -24,7 +24,8 @@ def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) ->
         if points:
             cost *= 5
     elif not points:  # a Gaussian model, on the statistics of its groups
-        cost = groups[-1] * (0.003 * effects**2 + 7e-5 * squares) * (1 if design.seen is None else 10)
+        by_effects = 0.003 if model.is_tuned else 0.003 * effects**2
+        cost = groups[-1] * (by_effects + 7e-5 * squares) * (1 if design.seen is None else 10)
     else:
         nodes = points ** (min(effects, 3) - 1)
         cost = rows * (0.003 + 2.5e-5 * squares) * (max(1, 0.3 * nodes) if model.is_tuned else 3 * nodes)

@@ -57,7 +57,7 @@ def _varying_slopes(trial: Trial, seed: int, level: Level, terms: dict[str, list
     if not varying:
         return []
     coefficients, misfits = trial.tested.parameters[: trial.tested.model.n_coef], []
-    remedy = trial.refit.format(formula=with_slopes(trial.design, level, varying))
+    remedy = trial.advice(with_slopes(trial.design, level, varying))
     for term, ratio in zip(varying, ratios[failed], strict=True):
         affected = tuple(own.label for own in coefficients if involves(own, term))
         found = f"the slope of {term!r} varies between the groups of {level.name!r}"

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -75,8 +76,8 @@ def pooled_trial(fit: SingleLevelFit, groups: pd.Series | None, random: str) -> 
     if random == "1":
         notes.append("Only the intercept varies between groups. If slopes do too, say so: random='1 + x'.")
     terms = [term for term in fit.params.index if term != "Intercept" or fit.absorb is None]
-    truth, refit = source.params[terms].to_dict(), f"{function} with {{formula}}"
-    return replace(trial, own=own, truth=truth, methods=methods, notes=notes, refit=refit)
+    truth, advice = source.params[terms].to_dict(), partial("{} with {}".format, function)
+    return replace(trial, own=own, truth=truth, methods=methods, notes=notes, advice=advice)
 
 
 def _apart(model: SingleLevelModel) -> Parameters:

@@ -43,8 +43,8 @@ class Trial:
         The model that draws the samples, with its parameters.
     design, outcome, tested : ModelFrame, (rows,) and Estimate
         The fitted rows, and a fit to them that keeps the predictors. The data are tested against it.
-    refit : str
-        How to tell the user to fit another ``{formula}``.
+    advice : function
+        From another formula to the words that tell the user how to fit it.
     """
 
     own: str
@@ -56,7 +56,7 @@ class Trial:
     outcome: Floats
     tested: Estimate
     notes: Sequence[str] = ()
-    refit: str = "{formula}"
+    advice: Callable[[str], str] = str
 
     @property
     def block_size(self) -> int:
