@@ -88,6 +88,7 @@ class Implied:
 
         within = joint(covs[0], slopes[0], residual[0])
         self._group_cov: Floats = covs[1]
+        between: Floats
         if shares.limits_groups:
             self._lent = covs[0] * shares.member
             self._group_cov = covs[1] + self._lent
