@@ -169,10 +169,11 @@ class GeneralMaximum:
             short = np.abs(steps).max(axis=1) < _SHORT
             start[short] += steps[short]
         points, reached = _search_without(self.surface, clusters, start, information)
-        surface = self.surface
-        while not reached.all() and surface.can_be_refined:
-            surface, again = surface.recentred(self.point, finer=True), ~reached
-            points[again], reached[again] = _search_without(surface, clusters[again], points[again], None)
+        for failed in np.flatnonzero(~reached):  # its nodes may be too few, or lie in the wrong place
+            surface, own = self.surface, slice(failed, failed + 1)
+            while not reached[failed] and surface.can_be_refined:
+                surface = surface.recentred(points[failed], finer=True)
+                points[own], reached[own] = _search_without(surface, clusters[own], points[own], None)
         return np.where(reached[:, None], self.surface.standard(points), np.nan)
 
     @cached_property
