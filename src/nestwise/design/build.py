@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.design.codes import check_codes, refuse_twins
-from nestwise.design.columns import Dropped, column_name, complete_rows, find_column, numbers
+from nestwise.design.columns import Dropped, column_name, complete_rows, find_column, numbers, stored
 from nestwise.design.formula import Formula, main_effects
 from nestwise.design.lost import lost_groups
 from nestwise.design.macro import labels as as_text
@@ -71,16 +71,24 @@ class ModelFrame:
             )
         if self.formula.counts:
             raise UsageError(f"{text!r} counts events, which needs the binomial family, as in nw.glmm.")
-        frame, name = self.frame, text.strip("`")
-        if name in frame and frame[name].dtype.kind not in "fiu":
-            frame = pd.DataFrame({name: numbers(frame[name].set_axis(self.index[self.rows]), name)})
-        matrix = model_matrix(self.formula.response, frame, as_numbers=True, rows=self.rows)
-        if len(matrix.names) != 1:
-            raise DataError(f"The outcome must be one numeric column, but {text!r} is not.")
-        y = matrix.values[:, 0]
+        y = self._outcome_values()
         if y.min() == y.max():
             raise DataError(f"The outcome {text!r} is {y[0]:g} in every row, so there is nothing to explain.")
         return y
+
+    def _outcome_values(self) -> Floats:
+        text = self.formula.outcome
+        frame, name = self.frame, text.strip("`")
+        if name in frame:
+            column = frame[name]
+            if column.dtype.kind not in "fiu":
+                frame = pd.DataFrame({name: numbers(column.set_axis(self.index[self.rows]), name)})
+            elif np.isfinite(y := np.array(stored(column), dtype=float)).all():
+                return y  # the usual case, in which there is nothing to code
+        matrix = model_matrix(self.formula.response, frame, as_numbers=True, rows=self.rows)
+        if len(matrix.names) != 1:
+            raise DataError(f"The outcome must be one numeric column, but {text!r} is not.")
+        return matrix.values[:, 0]
 
     def only(self, used: np.ndarray) -> "ModelFrame":
         """Return the design on the sorted rows that are `used`. The columns keep their coding."""

@@ -12,7 +12,7 @@ from nestwise.design.formula import Formula, RandomTerm
 from nestwise.design.matrices import Matrix, check_rank
 from nestwise.design.nesting import Grouping, check_levels, cross, distinct, group_rows
 from nestwise.errors import DataError, UsageError, listing
-from nestwise.estimators.parameters import Parameters, Product, covariance, product_label
+from nestwise.estimators.parameters import INTERCEPT, Parameters, Product, covariance, product_label
 from nestwise.inference.boundary import boundary_note, degeneracy
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import free_pairs
@@ -123,7 +123,7 @@ def random_part(
     for depth, (grouping, own) in enumerate(levels):
         owners: dict[frozenset, RandomTerm] = {}
         for term in own:
-            matrix = design.code(term.effects)
+            matrix = _code(design, term)
             size = len(matrix.products)
             if size == 0:
                 raise UsageError(
@@ -145,8 +145,16 @@ def random_part(
     groupings = tuple(grouping for grouping, _ in levels)
     products = tuple(product for _, matrix in terms for product in matrix.products)
     groups = tuple(groupings[depth].name for depth in depths)
-    z = terms[0][1].values if len(terms) == 1 else np.hstack([matrix.values for _, matrix in terms])
+    columns = [matrix.values for _, matrix in terms]
+    z = np.ascontiguousarray(columns[0]) if len(terms) == 1 else np.hstack(columns)
     return RandomPart(z, products, groups, np.array(depths), np.array(blocks), tuple(terms), groupings)
+
+
+def _code(design: ModelFrame, term: RandomTerm) -> Matrix:
+    """Code a term's effects. The usual lone intercept needs no look at the data, and no memory."""
+    if term.effects == "1":
+        return Matrix(np.broadcast_to(1.0, (len(design.rows), 1)), (INTERCEPT,))
+    return design.code(term.effects)
 
 
 def _twice(effect: str, first: RandomTerm, second: RandomTerm) -> DataError:

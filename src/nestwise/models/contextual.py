@@ -107,7 +107,7 @@ def contextual(
         raise DataError("population_sizes applies to the means of split terms, but no term is split.")
     divided = SplitDesign.of(design, split)
     _check_clusters(divided, cov_type)
-    if weighting:
+    if weighting and parsed.random:  # `check_levels` has seen to lone intercepts
         check_variances(design, divided.random)
 
     model: ManifestModel | LatentModel

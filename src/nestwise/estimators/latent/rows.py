@@ -82,10 +82,10 @@ class LevelSplit:
 
     def observed(self, rows: ContextualRows) -> OwnParts:
         """Return the parts of the sample's own `rows`, at their observed means."""
-        data, net = self.sample.statistics, self._net(rows.table)
+        data, predictors = self.sample.statistics, rows.table[:, self.p : -1]
         if rows.weights is not None:
-            net = net * rows.weights.rows[:, None]
-        means = run_sums(net, rows.starts) / data.sizes[:, None]
+            predictors = predictors * rows.weights.rows[:, None]
+        means = run_sums(predictors, rows.starts) / data.sizes[:, None] - self.sample.centre[self.p : -1]
         top = cluster_means(data, means) if self.sample.depth == 3 else np.zeros_like(means)
         return OwnParts(means - top, top)
 
@@ -119,7 +119,10 @@ class LevelSplit:
         columns = list(table[:, :p].T)
         for a in range(net.shape[1]):
             middle, top = np.repeat(own.middle[:, a], sizes), np.repeat(own.top[:, a], sizes)
-            parts = [net[:, a] - middle - top, middle, top]
+            within = net[:, a]
+            within -= middle
+            within -= top
+            parts = [within, middle, top]
             if self.latent is not None:  # a further term predicts the part of its own level
                 for c in range(1, p):
                     centred = table[:, c] - self.sample.centre[c]

@@ -4,6 +4,7 @@ The columns are the constant, the further terms, the m split predictors and the 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,16 @@ class Sample:
 
         Also returns which of the main columns (p + 3 m,) of `Terms` vary. Only those become columns.
         """
+        if p not in self._split_by:
+            self._split_by[p] = self._split(p)
+        return self._split_by[p]
+
+    @cached_property
+    def _split_by(self) -> dict[int, tuple["Sample", np.ndarray]]:
+        """What `at_observed_means` has given, which a fit asks for several times."""
+        return {}
+
+    def _split(self, p: int) -> tuple["Sample", np.ndarray]:
         data, m = self.statistics, len(self.levels) - p - 1
         rows = data.sizes * overall_weights(data)
         centred = data.means[:, p:-1] - rows @ data.means[:, p:-1] / rows.sum()
