@@ -25,6 +25,7 @@ from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.symmetric import square_root
 
 MANY_GROUPS = 300
+_AT_A_TIME = 2000  # groups
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,12 +50,13 @@ class ManifestModel(LinearModel):
     ) -> Self:
         """Split the `rows`, which have this `sample`. `written` is as in `Terms.random_columns`."""
         split = LevelSplit(sample, terms.p)
-        main = split.main_columns(rows.table, rows.starts, split.observed(rows))
-        weights = rows.weights
+        own, weights = split.observed(rows), rows.weights
+        if written is None or terms.slopes:
+            written = terms.random_columns(split.main_columns(rows.table, rows.starts, own), written)
         return cls(
             parameters=parameters,
-            x=np.array(terms.columns(main)).T,
-            z=terms.random_columns(main, written),
+            x=_fixed_columns(split, rows, own, terms),
+            z=written,
             y=rows.table[:, -1],
             starts=rows.starts,
             blocks=np.array(terms.blocks),
@@ -161,3 +163,13 @@ class ManifestModel(LinearModel):
             outer=self.outer,
             clusters=self.clusters,
         )
+
+
+def _fixed_columns(split: LevelSplit, rows: ContextualRows, own: OwnParts, terms: Terms) -> Floats:
+    """Return the coefficients' columns. Splitting some groups at a time needs no second copy of them."""
+    columns = np.empty((len(terms.fixed), len(rows.table)))
+    for low in range(0, len(own.middle), _AT_A_TIME):
+        groups, starts = slice(low, low + _AT_A_TIME), rows.starts[low : low + _AT_A_TIME + 1]
+        some, parts = slice(starts[0], starts[-1]), OwnParts(own.middle[groups], own.top[groups])
+        columns[:, some] = terms.columns(split.main_columns(rows.table[some], starts, parts))
+    return columns.T
