@@ -4,9 +4,9 @@ With many groups, main effects and random intercepts, three steps read the sampl
 rows. They give the numbers of `LinearModel`, up to ten times as fast.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -25,7 +25,16 @@ from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.symmetric import square_root
 
 MANY_GROUPS = 300
-_AT_A_TIME = 2000  # groups
+
+
+def _fixed_columns(model: "ManifestModel") -> Floats:
+    """Return the coefficients' columns."""
+    return np.array(model.terms.columns(_main_columns(model.rows, model.sample, model.terms))).T
+
+
+def _main_columns(rows: ContextualRows, sample: Sample, terms: Terms) -> list[Floats]:
+    split = LevelSplit(sample, terms.p)
+    return split.main_columns(rows.table, rows.starts, split.observed(rows))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,6 +47,8 @@ class ManifestModel(LinearModel):
     rows: ContextualRows
     sample: Sample
     terms: Terms
+    # Computed on first use, since a large model is fitted from its statistics alone.
+    x: Floats = field(init=False, repr=False, default=cast(Floats, cached_property(_fixed_columns)))
 
     @classmethod
     def of(
@@ -49,14 +60,12 @@ class ManifestModel(LinearModel):
         written: Floats | None = None,
     ) -> Self:
         """Split the `rows`, which have this `sample`. `written` is as in `Terms.random_columns`."""
-        split = LevelSplit(sample, terms.p)
-        own, weights = split.observed(rows), rows.weights
-        if written is None or terms.slopes:
-            written = terms.random_columns(split.main_columns(rows.table, rows.starts, own), written)
+        weights, z = rows.weights, written
+        if z is None or terms.slopes:
+            z = terms.random_columns(_main_columns(rows, sample, terms), written)
         return cls(
             parameters=parameters,
-            x=_fixed_columns(split, rows, own, terms),
-            z=written,
+            z=z,
             y=rows.table[:, -1],
             starts=rows.starts,
             blocks=np.array(terms.blocks),
@@ -70,6 +79,10 @@ class ManifestModel(LinearModel):
             sample=sample,
             terms=terms,
         )
+
+    @property
+    def n_coef(self) -> int:
+        return len(self.terms.fixed)
 
     @cached_property
     def order(self) -> Order:
@@ -163,13 +176,3 @@ class ManifestModel(LinearModel):
             outer=self.outer,
             clusters=self.clusters,
         )
-
-
-def _fixed_columns(split: LevelSplit, rows: ContextualRows, own: OwnParts, terms: Terms) -> Floats:
-    """Return the coefficients' columns. Splitting some groups at a time needs no second copy of them."""
-    columns = np.empty((len(terms.fixed), len(rows.table)))
-    for low in range(0, len(own.middle), _AT_A_TIME):
-        groups, starts = slice(low, low + _AT_A_TIME), rows.starts[low : low + _AT_A_TIME + 1]
-        some, parts = slice(starts[0], starts[-1]), OwnParts(own.middle[groups], own.top[groups])
-        columns[:, some] = terms.columns(split.main_columns(rows.table[some], starts, parts))
-    return columns.T
