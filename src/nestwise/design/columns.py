@@ -126,8 +126,8 @@ def complete_values(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
 
 def stored(column: pd.Series) -> Any:
     """Return a column's values with their type: plain numbers as a NumPy array, which is quicker."""
-    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"
-    return column.values if plain else column.array
+    values = column.values
+    return values if isinstance(values, np.ndarray) and values.dtype.kind in "fiub" else column.array
 
 
 def occurring(values: pd.Categorical) -> tuple[Integers, pd.Index]:

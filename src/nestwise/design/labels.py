@@ -48,7 +48,9 @@ class FileRecord(dict[str, Any]):
 
 def is_declared(column: pd.Series, option: str) -> bool:
     """Tell whether the user has named the column as ``"real"`` or as ``"text"``, in its table's ``attrs``."""
-    declared = column.attrs.get(option, ())
+    if option not in column.attrs:
+        return False
+    declared = column.attrs[option]
     names = [declared] if isinstance(declared, str) else declared
     return any(str(name).casefold() == str(column.name).casefold() for name in names)
 
