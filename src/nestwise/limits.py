@@ -8,6 +8,7 @@ RANDOM_EFFECTS = 8  # in one group of a linear model
 GROUPINGS = 20  # in one mixed model
 DENSE_EFFECTS = 5_000  # random effects outside the largest grouping and those that it is nested in
 QUADRATURE_POINTS = {1: 256, 2: 256, 3: 64}  # for each random effect, by the number of effects
+VISITS = 30  # of an unstructured covariance
 SPLIT_TERMS = 6
 LATENT_SLOPES = 3  # random slopes of a latent contextual model
 ORDERED_CATEGORIES = 120

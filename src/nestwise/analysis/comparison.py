@@ -12,6 +12,7 @@ from scipy import special
 from nestwise import limits
 from nestwise.analysis.likelihoods import Aligned, align, multipliers, needs_one_rule, on_one_scale
 from nestwise.analysis.protocol import Fitted
+from nestwise.analysis.residual_nesting import holds_effects, holds_residuals
 from nestwise.analysis.strata import Stratum, is_nested
 from nestwise.errors import FitError, UsageError
 from nestwise.estimators.parameters import positions
@@ -99,10 +100,14 @@ def _named(fits: tuple[Any, ...]) -> tuple[list[str], list[Fitted]]:
         raise UsageError("nw.compare needs two or more fits, as in nw.compare(small, large).")
     if isinstance(given, Mapping):
         return list(given), listed
-    names = [fit.formula for fit in listed]
+    names = [_model_name(fit) for fit in listed]
     if len(set(names)) < len(names):
         names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
     return names, listed
+
+
+def _model_name(fit: Fitted) -> str:
+    return fit.formula if fit.residual_part is None else f"{fit.formula}; {fit.residual_part.options.text}"
 
 
 def _test(a: Aligned, b: Aligned, bootstrap: int, rng: np.random.Generator) -> dict[str, Any]:
@@ -111,7 +116,7 @@ def _test(a: Aligned, b: Aligned, bootstrap: int, rng: np.random.Generator) -> d
     statistic = 2 * (large.fit.estimate.llf - small.fit.estimate.llf)
     if df == 0 or not _nested(small, large):
         return {"test": "none: not nested"}
-    if large.fit.design.levels and not large.fit.strata:
+    if large.fit.design.levels and not large.fit.strata and large.fit.residual_part is None:
         return {"test": "none: the likelihood ignores the clusters"}
     if statistic < -_SHORTFALL:
         return {"test": "none: the larger model's search ended below the smaller's"}
@@ -125,8 +130,9 @@ def _test(a: Aligned, b: Aligned, bootstrap: int, rng: np.random.Generator) -> d
 
 
 def _count_bounded(fit: Fitted) -> int:
-    """Count the parameters that cannot be negative."""
-    return sum(parameter.bounds[0] == 0 for parameter in fit.estimate.parameters)
+    """Count the parameters that cannot be negative, but may be zero in a smaller model."""
+    bounded = [own for own in fit.estimate.parameters if own.bounds[0] == 0 and not own.is_residual]
+    return sum(not (own.of_residuals and own.role == "variance") for own in bounded)
 
 
 def _bootstrap(
@@ -156,9 +162,12 @@ def _nested(small: Aligned, large: Aligned) -> bool:
     a, b = small.fit, large.fit
     if a.link != b.link or (_is_dispersed(a) and not _is_dispersed(b)):
         return False
-    return _holds_fixed(small, large) and all(
-        any(_holds_random(own, small.rows, other, large.rows) for other in b.strata) for own in a.strata
+    holds_strata = all(
+        any(_holds_random(own, small.rows, other, large.rows) for other in b.strata)
+        or holds_effects(own, small, large)
+        for own in a.strata
     )
+    return holds_strata and _holds_fixed(small, large) and holds_residuals(small, large)
 
 
 def _is_dispersed(fit: Fitted) -> bool:

@@ -57,6 +57,8 @@ def predict_interval(
         places = np.arange(len(index))
     else:
         needed = each[0].columns_read(effects=False) + ([] if kind == "mean" else fit.predictors())
+        if kind == "row" and fit.residual_part is not None:
+            needed += fit.residual_part.variance_columns
         frame = complete_values(data, needed)
         index, places, frames = data.index, frame.index.to_numpy(), [frame] * len(each)
         columns = [own.new_columns(frame) for own in each]
@@ -90,7 +92,7 @@ def _predicted(fit: Fitted, frame: pd.DataFrame, columns: Floats, kind: str) -> 
     if kind != "mean":
         variance += fit.effects_variance(frame)
     if kind == "row":
-        variance += fit.row_variance(values)
+        variance += fit.new_row_variance(frame)
     if kind == "group":  # the groups' variance is estimated from the groups alone
         fewest = min(len(stratum.labels) for stratum in fit.strata)
         df = np.minimum(df, fewest - 2).clip(1)

@@ -14,10 +14,11 @@ import pandas as pd
 from nestwise.analysis.strata import Stratum
 from nestwise.design.build import ModelFrame
 from nestwise.design.matrices import recode, variables
+from nestwise.design.residuals import ResidualPart
 from nestwise.errors import listing
 from nestwise.estimators.estimate import Estimate
 from nestwise.inference.sandwich import Uncertainty
-from nestwise.numerics.arrays import Floats
+from nestwise.numerics.arrays import Floats, Integers
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -112,9 +113,26 @@ class Fitted:
         """Return the rows' variance on the scale of the linear predictor, at these `values`."""
         return values[[parameter.is_residual for parameter in self.estimate.parameters].index(True)]
 
+    def new_row_variance(self, frame: pd.DataFrame) -> Floats | float:
+        """Return the same for each new row, at the estimates."""
+        return self.row_variance(self.estimate.values)
+
     def relative_spread(self) -> Floats:
         """Return each row's residual standard deviation over that of a typical row."""
         return np.ones(len(self.design.rows))
+
+    @property
+    def residual_part(self) -> ResidualPart | None:
+        """How the residuals are correlated or unequal, if they are."""
+        return None
+
+    def residual_cov(self, rows: Integers) -> Floats:
+        """Return the covariance (..., t, t) of the residuals of one person's `rows` (..., t)."""
+        return self.row_variance(self.estimate.values) * np.eye(rows.shape[-1])
+
+    def whitened(self, columns: Floats) -> Floats:
+        """Return `columns` (rows, c) so that, given the effects, the rows are independent with variance 1."""
+        return columns / np.sqrt(self.row_variance(self.estimate.values))
 
     @property
     def observed(self) -> Floats:

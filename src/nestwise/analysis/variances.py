@@ -14,7 +14,7 @@ from nestwise.analysis.protocol import Fitted
 from nestwise.analysis.shares import share_function, shared_levels
 from nestwise.design.columns import names_of
 from nestwise.errors import UsageError, caution, choose, listing
-from nestwise.estimators.parameters import covariance_places, positions
+from nestwise.estimators.parameters import SPREADS, covariance_places, positions
 from nestwise.inference.coefficients import check_alpha
 from nestwise.inference.profile import Function, Region
 from nestwise.numerics.arrays import Floats, Integers
@@ -33,6 +33,7 @@ _POSITIVE = _Scale((0.0, np.inf), np.log, lambda v: 1 / v, np.exp)
 _ANY = _Scale((-np.inf, np.inf), np.positive, np.ones_like, np.positive)
 _SHARE = _Scale((0.0, 1.0), special.logit, lambda v: 1 / (v * (1 - v)), special.expit)
 _CORRELATION = _Scale((-1.0, 1.0), np.arctanh, lambda r: 1 / (1 - r**2), np.tanh)
+_SCALES = {scale.limits: scale for scale in (_POSITIVE, _ANY, _SHARE, _CORRELATION)}
 
 
 class _Quantity(NamedTuple):
@@ -53,7 +54,8 @@ def variance_intervals(
     method : {"profile", "wald"}
         The default profiles the likelihood that was maximised, so it assumes normal effects whatever the
         `cov_type`. A weighted or combined fit has no such likelihood. It gets Wald intervals with its own
-        errors, formed for log variances, logits of ICCs and Fisher's z.
+        errors, formed for log variances, logits of ICCs and Fisher's z. So does an unstructured covariance by
+        default, whose many entries are slow to profile.
     only
         The names of the rows that are wanted, to save time in a large model.
 
@@ -68,7 +70,8 @@ def variance_intervals(
     quantities, can_profile = _quantities(fit), not fit.imputations and fit.estimate.kind != "pseudo"
     if not quantities:
         raise UsageError("This fit has no variance to give an interval for. Use nw.glmm for random effects.")
-    method = method or ("profile" if can_profile else "wald")
+    is_unstructured = fit.residual_part is not None and fit.residual_part.visits is not None
+    method = method or ("profile" if can_profile and not is_unstructured else "wald")
     choose("method", method, ("profile", "wald"))
     if fit.estimate.kind == "moments":
         raise UsageError("A variance that is estimated by moments has no interval. Use method='reml'.")
@@ -112,8 +115,8 @@ def _quantities(fit: Fitted) -> dict[str, _Quantity]:
     """Return what gets an interval: the variances and covariances, then the ICCs, then the correlations."""
     parameters, names = fit.estimate.parameters, fit.estimate.names
     found = {}
-    for j in positions(parameters, "variance", "covariance", "dispersion"):
-        found[names[j]] = _Quantity(partial(_entry, j), _POSITIVE if parameters[j].bounds[0] == 0 else _ANY)
+    for j in positions(parameters, *SPREADS):
+        found[names[j]] = _Quantity(partial(_entry, j), _SCALES[parameters[j].bounds])
     if fit.strata:
         shares, levels = share_function(fit), [stratum.name for stratum in fit.strata]
         for level, own in zip(levels, np.eye(len(levels)), strict=True):

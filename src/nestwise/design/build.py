@@ -162,6 +162,7 @@ def build_design(
     weights: str | None = None,
     also: Sequence[str] = (),
     group_weights: Sequence[str] = (),
+    more: Sequence[str] = (),
 ) -> ModelFrame:
     """Check the data once, drop and count incomplete rows, sort by group and code the fixed part.
 
@@ -171,11 +172,11 @@ def build_design(
         The columns of each level, outermost first: ``[["school"], ["room"]]``.
     weights, group_weights
         The columns of sampling weights, of rows and of groups. Rows of weight zero are dropped and counted.
-    also
-        Further columns to keep in `frame`, and in which a row must be complete.
+    also, more
+        Further columns to keep in `frame`, and in which a row must be complete: labels, and measurements.
     """
     keys = [name for level in groups for name in level]
-    complete = usable_rows(formula, data, [*keys, *also], weights, group_weights)
+    complete = usable_rows(formula, data, [*keys, *also], weights, group_weights, more)
     for name in also:
         column = complete.frame[name]
         if column.dtype.kind == "O":
@@ -189,13 +190,14 @@ def usable_rows(
     also: Sequence[str],
     weights: str | None = None,
     group_weights: Sequence[str] = (),
+    more: Sequence[str] = (),
 ) -> CompleteRows:
-    """Find the columns of the formula's terms, `also` and the weights, and keep the complete rows."""
+    """Find the columns of the formula's terms and of the other arguments, and keep the complete rows."""
     expressions = [formula.response, formula.fixed, *(term.effects for term in formula.random)]
     expressions += [f"I({offset})" for offset in formula.offsets]
     names = [name for text in expressions for name in variables(text)]
     weighting = list(group_weights) if weights is None else [weights, *group_weights]
-    names += [*also, *weighting]
+    names += [*more, *also, *weighting]
     columns = {name: find_column(data, name) for name in dict.fromkeys(map(column_name, names))}
 
     def as_in_data(text: str) -> set[object]:

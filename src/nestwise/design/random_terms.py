@@ -86,21 +86,22 @@ def mixed_design(
     *,
     most_effects: int = limits.RANDOM_EFFECTS,
     single_rows: bool = False,
+    also: Sequence[str] = (),
+    more: Sequence[str] = (),
 ) -> tuple[ModelFrame, RandomPart]:
     """Return the checked design of a mixed model, and its random part.
 
     Its levels are the groupings, nested or crossed, from the fewest groups to the most, each with at most
     `most_effects` effects. Terms whose groups are the same, however they are written, share a level, which is
-    named as in the first of them.
+    named as in the first of them. `also` and `more` are as in `build_design`.
     """
     if not formula.random:
         raise UsageError(
             f"{formula.text!r} has no random term. Add one, such as '+ (1 | group)', or use nw.pooled."
         )
     groups = [term.groups for term in formula.random]
-    complete = usable_rows(
-        formula, data, [name for names in groups for name in names], weights, group_weights
-    )
+    keys = [name for names in groups for name in names]
+    complete = usable_rows(formula, data, [*keys, *also], weights, group_weights, more)
     written = group_rows(complete.frame, groups)
     groupings = distinct(written)
     limits.within("groupings", len(groupings), limits.GROUPINGS)

@@ -8,7 +8,19 @@ import numpy as np
 
 from nestwise.numerics.arrays import Integers
 
-Role = Literal["coefficient", "cut point", "variance", "covariance", "path", "loading", "dispersion"]
+Role = Literal[
+    "coefficient",
+    "cut point",
+    "variance",
+    "covariance",
+    "path",
+    "loading",
+    "dispersion",
+    "autocorrelation",
+    "variance slope",
+]
+SPREADS: tuple[Role, ...] = ("variance", "covariance", "dispersion", "autocorrelation", "variance slope")
+_SHORT = {"variance": "var", "covariance": "cov", "autocorrelation": "ar1", "variance slope": "logvar"}
 
 
 class Variable(NamedTuple):
@@ -64,6 +76,11 @@ class Parameter(NamedTuple):
         Whether it describes the latent predictors, and not the outcome or its random effects.
     name : str or None
         The label of a parameter that the field knows by a name of its own, such as ``cut1``.
+    of_residuals : bool
+        Whether it describes how the rows' residuals differ or are correlated. Its `variables` are then
+        visits, the time, or a predictor of the log variance.
+    limits : tuple of float, optional
+        Its `bounds`, if its role does not tell them.
     """
 
     role: Role
@@ -71,11 +88,13 @@ class Parameter(NamedTuple):
     level: str | None = None
     of_predictors: bool = False
     name: str | None = None
+    of_residuals: bool = False
+    limits: tuple[float, float] | None = None
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The lowest and the highest value that it can take."""
-        return (0.0 if self.role in ("variance", "dispersion") else -math.inf), math.inf
+        return self.limits or (0.0 if self.role in ("variance", "dispersion") else -math.inf, math.inf)
 
     @property
     def is_residual(self) -> bool:
@@ -91,12 +110,14 @@ class Parameter(NamedTuple):
             return product_label(self.variables[0])
         if self.role in ("path", "loading"):
             return f"{self.role}({' ~ '.join(map(product_label, self.variables))})"
-        return f"{'var' if self.role == 'variance' else 'cov'}({self.subject})"
+        return f"{_SHORT[self.role]}({self.subject})"
 
     @property
     def subject(self) -> str:
         """What varies or covaries, as it stands in the brackets of `label`."""
         subject = ", ".join(map(product_label, self.variables)) or "Residual"
+        if self.of_residuals:
+            return f"{subject} | Residual"
         return subject if self.level is None or self.of_predictors else f"{subject} | {self.level}"
 
 

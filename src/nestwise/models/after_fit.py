@@ -10,6 +10,7 @@ from nestwise.analysis import (
     explained,
     hypotheses,
     influence,
+    lags,
     margins,
     moderation,
     prediction,
@@ -50,6 +51,7 @@ class AfterFit(Fitted):
     johnson_neyman = moderation.johnson_neyman
     predict_interval = prediction.predict_interval
     influence = influence.influence
+    autocorrelation = lags.autocorrelation
     variance_intervals = variances.variance_intervals
     r2 = property(explained.r2)
     icc = property(shares.icc)
@@ -61,6 +63,7 @@ class AfterFit(Fitted):
     random_effects: Any = Lacking(_NO_EFFECTS)
     random_effects_se: Any = Lacking(_NO_EFFECTS)
     cov_re: Any = Lacking("only a model with random terms in its formula has")
+    cov_resid: Any = Lacking("only a fit of nw.lmm with correlation= has")
     odds_ratios: Any = Lacking("only a logit link gives odds ratios, with family='binomial' or 'ordinal'")
     rate_ratios: Any = Lacking("only a log link gives rate ratios, with family='poisson' or 'negbin'")
     ratios: Any = Lacking("only a logit or log link gives ratios")

@@ -8,6 +8,7 @@ from nestwise.design.advice import group_outcome_advice, not_identified
 from nestwise.design.build import ModelFrame
 from nestwise.design.formula import parse
 from nestwise.design.random_terms import RandomPart, mixed_design
+from nestwise.design.residuals import ResidualOptions
 from nestwise.design.weights import GroupWeights, WeightColumns
 from nestwise.errors import DataError, choose
 from nestwise.estimators.crossed.linear import CrossedLinearModel
@@ -17,6 +18,8 @@ from nestwise.estimators.linear.rows import unexplained, variances_identified
 from nestwise.estimators.parameters import RESIDUAL, coefficients
 from nestwise.models.lmm_fit import LinearMixedFit
 from nestwise.models.reporting import multilevel_fields, no_maximum, on_boundary
+from nestwise.models.residual_fit import ResidualFit
+from nestwise.models.residuals import residual_fit
 from nestwise.models.structure import general_arrays, has_fast_path, refuse_weights
 from nestwise.numerics import status
 
@@ -30,7 +33,9 @@ def lmm(
     *,
     group_weights: GroupWeights = None,
     scale_weights: bool = True,
-) -> LinearMixedFit:
+    correlation: str | None = None,
+    variance: str | None = None,
+) -> LinearMixedFit | ResidualFit:
     """Fit a linear mixed model with any nested and crossed groupings.
 
     Parameters
@@ -53,6 +58,12 @@ def lmm(
     scale_weights
         Whether the weights inside a group are scaled to its size. If not, each is its column over the one
         above, a level without a column has no weight, and the scale matters, as in Stata's ``mixed``.
+    correlation
+        ``"ar1(time | person)"``: the correlation of a person's residuals is rho to the power of the time
+        between them. ``"unstructured(visit | person)"``: each of up to 30 visits has a variance, and each
+        pair a covariance. The formula then needs no random term, and any that it has must be nested.
+    variance
+        The predictors of the logarithm of the residual variance, such as ``"~ sex"``.
 
     Returns
     -------
@@ -81,6 +92,9 @@ def lmm(
         cov_type = "jackknife" if weighting else "model"
     choose("reml", reml, (True, False))
     choose("cov_type", cov_type, LinearModel.cov_types)
+    if residuals := ResidualOptions.of(correlation, variance):
+        options = {"reml": bool(reml), "cov_type": cov_type}
+        return residual_fit(parse(formula), data, residuals, weighting, options)
     design, random = mixed_design(parse(formula), data, weights, weighting.group_columns)
     if weighting:
         refuse_weights(design, random)

@@ -21,7 +21,7 @@ _MOST_EFFECTS = 7  # rows of panels
 
 
 @themed
-def diagnostics(fit: Fit) -> Figure:
+def diagnostics(fit: Fit, time: str | pd.Series | None = None) -> Figure:
     """Draw the residuals of the rows, and the predicted effects of each level, in a row of panels each.
 
     On the left they stand against the prediction from the fixed part, where a curve or a funnel shows a
@@ -29,15 +29,20 @@ def diagnostics(fit: Fit) -> Figure:
     groups are named. With a link, the rows' residuals are averaged in bins, and have a band of two standard
     errors. With sampling weights, a point's area is its weight, and curves, bins and quantiles are weighted.
     A combined fit shows its first imputation, since averaged residuals are too small.
+
+    With a `time`, or a fit with ``correlation``, a last row of panels draws ``fit.autocorrelation(time)``.
     """
     fit = fit.single_fits[0]
     effects = [(stratum, name) for stratum in fit.strata for name in stratum.effects][:_MOST_EFFECTS]
-    fig, axes = plt.subplots(
-        1 + len(effects), 2, figsize=(WIDTH, 0.3 + 2.4 * (1 + len(effects))), squeeze=False
-    )
+    is_correlated = fit.residual_part is not None and fit.residual_part.persons is not None
+    by_lag = fit.autocorrelation(time) if is_correlated or time is not None else None
+    count = 1 + len(effects) + (by_lag is not None)
+    fig, axes = plt.subplots(count, 2, figsize=(WIDTH, 0.3 + 2.4 * count), squeeze=False)
     _draw_rows(axes[0, 0], axes[0, 1], fit)
-    for (left, right), (stratum, effect) in zip(axes[1:], effects, strict=True):
+    for (left, right), (stratum, effect) in zip(axes[1:], effects, strict=False):
         _draw_groups(left, right, fit, stratum, effect)
+    if by_lag is not None:
+        _draw_lags(axes[-1, 0], axes[-1, 1], by_lag)
     return fig
 
 
@@ -120,6 +125,21 @@ def _draw_groups(left: Axes, right: Axes, fit: Fit, stratum: Stratum, effect: st
     observed = np.average(table["estimate"] ** 2, weights=weights)
     spread = (variance - table["se"] ** 2).clip(1e-6 * variance).fillna(observed)
     _quantiles(right, (table["estimate"] / np.sqrt(spread)).to_numpy(), weights, labels(table.index))
+
+
+def _draw_lags(left: Axes, right: Axes, table: pd.DataFrame) -> None:
+    lags = table.index.to_numpy()
+    left.plot(lags, table["model"], color=VERMILION, marker="_", markersize=9, label="Model")
+    left.plot(lags, table["observed"], "o", color=BLUE, label="Data")
+    left.set_title("Correlation over time", loc="left")
+    left.set(xlabel="Lag", ylabel="Correlation of the residuals")
+    left.legend()
+    right.vlines(lags, -2 * table["se"], 2 * table["se"], color=BAND, linewidth=9)
+    right.axhline(0, color=GREY, linewidth=0.8)
+    right.plot(lags, table["normalised"], "o", color=BLUE)
+    right.set(xlabel="Lag", ylabel="What the model leaves")
+    for ax in (left, right) if (lags % 1 == 0).all() else ():
+        ax.set_xticks(lags)
 
 
 def _group_weights(fit: Fit, stratum: Stratum) -> Floats:

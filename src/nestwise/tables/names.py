@@ -15,6 +15,12 @@ from nestwise.estimators.parameters import (
 )
 
 _OWN_NAMES = {"sigma2": "Variance between units", "dispersion": "Dispersion"}
+_OF_RESIDUALS = {
+    "variance": "Residual variance ({})",
+    "covariance": "Residual covariance ({})",
+    "autocorrelation": "Residual autocorrelation, one unit of {} apart",
+    "variance slope": "Log residual variance: slope of {}",
+}
 
 
 def joined(words: Sequence[str]) -> str:
@@ -74,6 +80,8 @@ class Names:
         if parameter.is_residual:
             return "Residual variance"
         what = " and ".join(self.product(own) if own else "intercept" for own in parameter.variables)
+        if parameter.of_residuals:
+            return _OF_RESIDUALS[parameter.role].format(what)
         if parameter.level is None or parameter.of_predictors:
             return f"{parameter.role.capitalize()} of {what}"
         return f"{parameter.role.capitalize()} of {what} ({self.level(parameter.level)})"
@@ -89,11 +97,17 @@ class Names:
         return self._labels.get(factor) or self._labels.get(plain) or re.sub(r"\^2$", "²", plain)
 
     def level(self, name: str) -> str:
-        """Spell a level, such as ``school:room``."""
-        outer, _, own = name.rpartition(":")
-        if name in self._labels or name in self._design.frame or not outer:
+        """Spell a level. ``a:b`` is "b in a" if a is a level and b is none, and else the cells "a × b"."""
+        columns = name.split(":")
+        if name in self._labels or name in self._design.frame or len(columns) == 1:
             return self.variable(name)
-        return f"{self.variable(own)} in {self.level(outer)}"
+        others = [level.name for level in self._design.levels if level.name != name]
+        parts = [other for other in others if set(other.split(":")) < set(columns)]
+        outer = max(parts, key=lambda other: other.count(":"), default="")
+        if not outer or any(not set(part.split(":")) <= set(outer.split(":")) for part in parts):
+            return " × ".join(map(self.variable, columns))
+        own = [self.variable(column) for column in columns if column not in outer.split(":")]
+        return f"{' × '.join(own)} in {self.level(outer)}"
 
     def base(self, factor: str) -> str | None:
         """Return the category against which a factor's others are set, if it has one."""

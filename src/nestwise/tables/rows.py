@@ -10,7 +10,7 @@ from nestwise.design.columns import names_of
 from nestwise.design.weights import effective_sizes
 from nestwise.errors import UsageError, listing, suggestion
 from nestwise.estimators.estimate import KINDS
-from nestwise.estimators.parameters import Parameter, Product, Variable, positions, product_label
+from nestwise.estimators.parameters import SPREADS, Parameter, Product, Variable, positions, product_label
 from nestwise.models.results import Fit
 from nestwise.tables.names import Names, bare
 
@@ -55,14 +55,16 @@ def coefficient_rows(
 
 
 def variance_rows(fits: Mapping[str, Fit], names: Mapping[str, Names]) -> list[Row]:
-    """Line up the variances, covariances and dispersions. The residual variance comes last."""
+    """Line up the variances, covariances and dispersions. Those of the residuals come last."""
     entries = []
     for key, fit in fits.items():
         table, parameters = fit.parameters()[["estimate", "se"]], fit.estimate.parameters
-        for j in positions(parameters, "variance", "covariance", "dispersion"):
+        for j in positions(parameters, *SPREADS):
             if np.isfinite(fit.estimate.values[j]):
                 entries.append(_Entry(key, parameters[j], table.iloc[j]))
-    return _line_up(sorted(entries, key=lambda entry: entry.parameter.is_residual), names)
+    return _line_up(
+        sorted(entries, key=lambda own: (own.parameter.of_residuals, own.parameter.is_residual)), names
+    )
 
 
 def fact_rows(fits: Mapping[str, Fit], names: Mapping[str, Names]) -> list[Row]:

@@ -1,0 +1,85 @@
+"""Linear models with correlated residuals against nlme and mmrm, by REML and with model-based errors."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import nestwise as nw
+from benchmarks.timing import Comparison, cpu_time, in_r, scaling
+
+SIZES = ((200, 5), (1_000, 6))  # persons and visits
+TREND, CELLS = "y ~ baseline + arm * visit", "y ~ baseline + arm * C(visit)"
+AR1, UNSTRUCTURED = "ar1(visit | id)", "unstructured(visit | id)"
+# Our formula and correlation, and the same model for each peer.
+MODELS = {
+    "AR(1)": (
+        TREND,
+        AR1,
+        {
+            "nlme": f"nlme::gls({TREND}, data, nlme::corAR1(form = ~ visit | id))",
+            "mmrm": f"mmrm::mmrm({TREND} + ar1(occasion | id), data)",
+        },
+    ),
+    "AR(1) and a random slope": (
+        f"{TREND} + (1 + visit | id)",
+        AR1,
+        {"nlme": f"nlme::lme({TREND}, data, ~ visit | id, nlme::corAR1(form = ~ visit | id))"},
+    ),
+    "unstructured": (
+        CELLS,
+        UNSTRUCTURED,
+        {
+            "nlme": "nlme::gls(y ~ baseline + arm * occasion, data, nlme::corSymm(form = ~ visit | id), "
+            "nlme::varIdent(form = ~ 1 | occasion))",
+            "mmrm": "mmrm::mmrm(y ~ baseline + arm * occasion + us(occasion | id), data)",
+        },
+    ),
+}
+TARGETS = {"nlme": 10, "mmrm": 1}
+IN_R = """
+data <- transform(data, id = factor(id), occasion = factor(visit))
+invisible(loadNamespace("{peer}"))
+run <- function() fit <<- {call}
+if (system.time(run())[[1]] < 2) time <- cpu_time(run, budget = 1, warm = FALSE) else time <- cpu_time(run,
+warm = FALSE) result <- list(llf = as.numeric(logLik(fit)), time = time)
+"""
+
+
+def trial(persons: int, visits: int) -> pd.DataFrame:
+    """Draw a trial with growth curves and AR(1) residuals. Some persons drop out, and some miss a visit."""
+    rng, visit = np.random.default_rng(0), np.arange(1, visits + 1)
+    noise = rng.multivariate_normal(np.zeros(visits), 0.4 ** np.abs(visit[:, None] - visit), persons)
+    baseline, level, slope = rng.normal(size=(3, persons, 1))
+    arm = np.arange(persons)[:, None] % 2
+    y = 0.5 * baseline + 1.5 * level + (0.2 * arm + 0.4 * slope) * visit + noise
+    seen = (visit <= rng.geometric(0.05, (persons, 1))) & (rng.random(y.shape) > 0.05)
+    columns = {"id": np.arange(persons)[:, None], "visit": visit, "arm": arm, "baseline": baseline, "y": y}
+    return pd.DataFrame({name: np.broadcast_to(values, y.shape)[seen] for name, values in columns.items()})
+
+
+def ours(formula: str, correlation: str, data: pd.DataFrame) -> float:
+    fit = nw.lmm(formula, data, correlation=correlation, cov_type="model")
+    fit.cov_params()
+    return fit.llf
+
+
+def run() -> list[Comparison]:
+    rows = []
+    with warnings.catch_warnings(action="ignore"):
+        for name, (formula, correlation, peers) in MODELS.items():
+            for persons, visits in SIZES:
+                data = trial(persons, visits)
+                fit, work = (
+                    partial(ours, formula, correlation, data),
+                    f"nw.lmm, {name}, {persons:,} x {visits}",
+                )
+                for peer, call in peers.items():
+                    before, theirs = cpu_time(fit), in_r(IN_R.format(peer=peer, call=call), data)
+                    time = min(before, cpu_time(fit))
+                    rows.append(
+                        Comparison(work, peer, time, theirs["time"], TARGETS[peer], fit() - theirs["llf"])
+                    )
+        times = [cpu_time(partial(ours, TREND, AR1, trial(persons, 10))) for persons in (100_000, 10_000)]
+    return [*rows, scaling("nw.lmm, AR(1), 100,000 x 10", *times)]

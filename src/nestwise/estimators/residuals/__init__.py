@@ -1,0 +1,1 @@
+"""Linear models whose residuals are correlated or unequal. `reference.py` has the likelihood in NumPy."""
