@@ -42,8 +42,9 @@ IN_R = """
 data <- transform(data, id = factor(id), occasion = factor(visit))
 invisible(loadNamespace("{peer}"))
 run <- function() fit <<- {call}
-if (system.time(run())[[1]] < 2) time <- cpu_time(run, budget = 1, warm = FALSE) else time <- cpu_time(run,
-warm = FALSE) result <- list(llf = as.numeric(logLik(fit)), time = time)
+first <- sum(system.time(run())[1:2])
+time <- if (first > 5) first else cpu_time(run, budget = 1, warm = FALSE)
+result <- list(llf = as.numeric(logLik(fit)), time = time)
 """
 
 
