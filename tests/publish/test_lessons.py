@@ -10,12 +10,12 @@ from nestwise.publish.notebooks import tagged
 
 ROOT = Path(__file__).parents[2]
 GLOSSARY = ROOT / "book/reference/glossary.md"
-ENTRIES = dict(re.findall(r"^(.+)\n: ((?:.+\n)+)", GLOSSARY.read_text("utf-8"), re.MULTILINE))
+ENTRIES = dict(re.findall(r"^### (.+)\n\n((?:.+\n)+)", GLOSSARY.read_text("utf-8"), re.MULTILINE))
 FOUNDATIONS = (ROOT / "_toc.yml").read_text("utf-8").split("caption: Foundations")[1].split("caption:")[0]
 
 
 def words(text):
-    return " ".join(re.sub(r"[*$^]", "", text.replace("²", "2")).lower().split())
+    return " ".join(re.sub(r"[*$^]", "", text.replace("-squared", "2")).lower().split())
 
 
 def prose(path):
