@@ -15,6 +15,7 @@ from nestwise.design.crossing import refuse_reused_labels
 from nestwise.design.formula import parse
 from nestwise.design.random_terms import mixed_design
 from nestwise.errors import DataError
+from nestwise.numerics.shares import share_mcse
 
 DATA_SETS = 2_000  # for each crossed design
 COLUMNS = 500  # of each kind and size
@@ -36,7 +37,7 @@ def stops(check: Callable, *arguments: object) -> bool:
 
 def rate(stopped: list[bool]) -> str:
     share = np.mean(stopped)
-    return f"{100 * share:.2f}% ({100 * np.sqrt(share * (1 - share) / len(stopped)):.2f})"
+    return f"{100 * share:.2f}% ({100 * share_mcse(share, len(stopped)):.2f})"
 
 
 def outcome(rng: np.random.Generator, kind: str, eta: np.ndarray) -> np.ndarray:

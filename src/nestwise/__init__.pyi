@@ -15,6 +15,7 @@ from .models.glmm import glmm as glmm
 from .models.lmm import lmm as lmm
 from .models.pooled import pooled as pooled
 from .models.twostep import twostep as twostep
+from .numerics.shares import share_mcse as share_mcse
 from .planning.check.entry import check as check
 from .planning.plan.entry import plan as plan
 from .publish import page as page

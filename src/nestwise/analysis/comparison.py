@@ -10,18 +10,38 @@ import pandas as pd
 from scipy import special
 
 from nestwise import limits
-from nestwise.analysis.likelihoods import Aligned, align, multipliers, needs_one_rule, on_one_scale
+from nestwise.analysis.added import WALD_COLUMNS, added_test
+from nestwise.analysis.likelihoods import (
+    Aligned,
+    align,
+    group_means,
+    multipliers,
+    needs_one_rule,
+    on_one_scale,
+)
 from nestwise.analysis.protocol import Fitted
 from nestwise.analysis.residual_nesting import holds_effects, holds_residuals
 from nestwise.analysis.strata import Stratum, is_nested
 from nestwise.errors import FitError, UsageError
 from nestwise.estimators.parameters import positions
-from nestwise.numerics.arrays import Floats, Integers
+from nestwise.numerics.arrays import Integers
+from nestwise.numerics.shares import share_mcse
 
 _TIE = 1e-6  # of the statistic: what two searches for one maximum may differ by
 _SHORTFALL = 0.02  # and what two settled quadrature rules may; a statistic further below zero is no tie
 _BLOCK = 2_000_000  # outcomes that are simulated at one time
-_COLUMNS = ["n_params", "llf", "aic", "bic", "statistic", "df", "p_value", "likelihood", "test"]
+_COLUMNS = [
+    "n_params",
+    "llf",
+    "aic",
+    "bic",
+    "statistic",
+    "df",
+    "p_value",
+    "likelihood",
+    "test",
+    *WALD_COLUMNS,
+]
 
 
 def compare(*fits: Fitted | Mapping[str, Fitted], bootstrap: int = 0, seed: int = 0) -> pd.DataFrame:
@@ -30,6 +50,9 @@ def compare(*fits: Fitted | Mapping[str, Fitted], bootstrap: int = 0, seed: int 
     REML fits are refitted by ML if the fixed parts differ, and if one fit uses Laplace's approximation, all
     are refitted by it. A test that adds a variance refers to an equal mixture of the chi-squares with df - 1
     and df degrees of freedom, which is conservative for several.
+
+    A likelihood ratio trusts the model. So added coefficients also get the larger fit's own Wald test,
+    which by default is cluster-robust.
 
     Parameters
     ----------
@@ -43,6 +66,7 @@ def compare(*fits: Fitted | Mapping[str, Fitted], bootstrap: int = 0, seed: int 
     DataFrame
         A row for each fit: ``n_params``, ``llf``, ``aic``, ``bic``, ``statistic``, ``df`` and ``p_value``.
         ``likelihood`` says which was compared, and ``test`` how, or why not. A bootstrap adds ``p_mcse``.
+        The Wald test has the columns of ``fit.test``, each with ``wald_`` before its name.
 
     Raises
     ------
@@ -65,7 +89,13 @@ def compare(*fits: Fitted | Mapping[str, Fitted], bootstrap: int = 0, seed: int 
     as_fitted = align(listed)
     aligned, rng = on_one_scale(as_fitted), np.random.default_rng(seed)
     by_laplace = needs_one_rule(as_fitted) and any(_points(each.fit) == 1 for each in aligned)
-    tests = [{"test": ""}, *(_test(a, b, bootstrap, rng) for a, b in pairwise(aligned))]
+    tests: list[dict[str, Any]] = [{"test": ""}]
+    for pair, fitted_pair in zip(pairwise(aligned), pairwise(as_fitted), strict=True):
+        small, large = sorted(pair, key=_size)
+        if _size(small) < _size(large) and _nested(small, large):
+            tests.append(_test(small, large, bootstrap, rng) | added_test(*sorted(fitted_pair, key=_size)))
+        else:
+            tests.append({"test": "none: not nested"})
     rows = []
     for each, test in zip(aligned, tests, strict=True):
         fit, kind = each.fit, each.fit.estimate.kind
@@ -110,12 +140,13 @@ def _model_name(fit: Fitted) -> str:
     return fit.formula if fit.residual_part is None else f"{fit.formula}; {fit.residual_part.options.text}"
 
 
-def _test(a: Aligned, b: Aligned, bootstrap: int, rng: np.random.Generator) -> dict[str, Any]:
-    small, large = sorted((a, b), key=lambda each: each.fit.n_params)
-    df = large.fit.n_params - small.fit.n_params
+def _size(each: Aligned) -> int:
+    return each.fit.n_params
+
+
+def _test(small: Aligned, large: Aligned, bootstrap: int, rng: np.random.Generator) -> dict[str, Any]:
+    df = _size(large) - _size(small)
     statistic = 2 * (large.fit.estimate.llf - small.fit.estimate.llf)
-    if df == 0 or not _nested(small, large):
-        return {"test": "none: not nested"}
     if large.fit.design.levels and not large.fit.strata and large.fit.residual_part is None:
         return {"test": "none: the likelihood ignores the clusters"}
     if statistic < -_SHORTFALL:
@@ -154,7 +185,7 @@ def _bootstrap(
     test = f"bootstrap of {used:,}"
     if used < samples:
         test += f" ({samples - used:,} more failed)"
-    return {"p_value": p_value, "p_mcse": np.sqrt(p_value * (1 - p_value) / used), "test": test}
+    return {"p_value": p_value, "p_mcse": share_mcse(p_value, used), "test": test}
 
 
 def _nested(small: Aligned, large: Aligned) -> bool:
@@ -190,12 +221,8 @@ def _holds_fixed(small: Aligned, large: Aligned) -> bool:
         needed = np.column_stack([needed, np.eye(ours.max() + 1)[ours[small.rows]]])
     if theirs is not None:  # its constants can stand for any column's means in their groups
         units = theirs[large.rows]
-        basis = np.hstack([basis - _group_means(basis, units), _group_means(needed, units)])
+        basis = np.hstack([basis - group_means(basis, units), group_means(needed, units)])
     return multipliers(needed, basis) is not None
-
-
-def _group_means(columns: Floats, codes: Integers) -> Floats:
-    return pd.DataFrame(columns).groupby(codes).transform("mean").to_numpy()
 
 
 def _holds_random(own: Stratum, rows: Integers, other: Stratum, other_rows: Integers) -> bool:

@@ -61,7 +61,7 @@ def test(fit: Fitted, texts: str | Sequence[str]) -> pd.Series:
     kept = np.sort(linalg.qr(unit.T, pivoting=True)[2][: np.linalg.matrix_rank(unit)])
     if not np.allclose(unit @ np.linalg.lstsq(unit, scaled)[0], scaled):
         raise UsageError(f"The equations {texts!r} contradict each other.")
-    return pd.Series(_joint(fit, matrix[kept], targets[kept]), _COLUMNS)
+    return pd.Series(joint_test(fit, matrix[kept], targets[kept]), _COLUMNS)
 
 
 def test_terms(fit: Fitted) -> pd.DataFrame:
@@ -73,7 +73,7 @@ def test_terms(fit: Fitted) -> pd.DataFrame:
     empty = fit.design.fixed.empty_cells
     confounded = fit.params.index.isin(empty.confounded if empty else ())
     for term, own in term_columns(fit).items():
-        rows[term] = (np.nan,) * 4 if confounded[own].any() else _joint(fit, identity[own], 0.0)
+        rows[term] = (np.nan,) * 4 if confounded[own].any() else joint_test(fit, identity[own], 0.0)
     if lost := [term for term, own in term_columns(fit).items() if confounded[own].any()]:
         caution(f"The test of {listing(lost)} is not estimable: {fit.gaps()}.")
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), _COLUMNS, dtype=float)
@@ -92,7 +92,8 @@ def term_columns(fit: Fitted) -> dict[str, list[int]]:
     return {":".join(term): own for term, own in found.items() if own}
 
 
-def _joint(fit: Fitted, matrix: Floats, targets: Floats | float) -> tuple[float, ...]:
+def joint_test(fit: Fitted, matrix: Floats, targets: Floats | float) -> tuple[float, ...]:
+    """Test that `matrix` (q, p) times the coefficients is `targets`. Returns the columns of `test`."""
     gaps, q, uncertainty = _apply(fit, matrix) - targets, len(matrix), fit.uncertainty
     if q > 1 and isinstance(uncertainty.df, Rubin):
         statistic, df = uncertainty.df.test(matrix, gaps)

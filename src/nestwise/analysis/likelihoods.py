@@ -140,6 +140,11 @@ def multipliers(columns: Floats, basis: Floats) -> Floats | None:
     return found if np.linalg.norm(columns - basis @ found, axis=0).max(initial=0) < 1e-7 else None
 
 
+def group_means(columns: Floats, codes: Integers) -> Floats:
+    """Return, for each row, the means of the `columns` in its group."""
+    return pd.DataFrame(columns).groupby(codes).transform("mean").to_numpy()
+
+
 def _refitted(each: Aligned, model: Model, how: str) -> Aligned:
     """Return the fit with the `estimate` of another `model`. Its other fields are not renewed."""
     if model is each.fit.estimate.model:

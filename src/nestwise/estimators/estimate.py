@@ -12,8 +12,10 @@ from nestwise.inference.boundary import standard_errors
 from nestwise.inference.cov_types import COV_TYPES, offered_with
 from nestwise.inference.jackknife import jackknife, leave_one_out
 from nestwise.inference.linearised import Linearised
+from nestwise.inference.multiway import Multiway
 from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, sandwich
-from nestwise.inference.working import Working
+from nestwise.inference.single_clusters import completed
+from nestwise.inference.working import Working, terms_along
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 
@@ -24,8 +26,6 @@ KINDS = {
     "pseudo": "Log pseudo-likelihood",
     "moments": "Log-likelihood at the moment estimates",
 }
-MANY = 60  # clusters, from which z tests on ML's model-based errors hold
-_MANY_FOR_EACH = 20  # and as many for each coefficient that only whole clusters inform
 
 
 class NoEstimate(Exception):
@@ -111,6 +111,16 @@ class Estimate:
         return self.model.linearised(self)
 
     @cached_property
+    def multiway(self) -> Multiway:
+        """The clusterings of a model whose groups are crossed."""
+        return self.model.multiway(self)
+
+    @property
+    def influence(self) -> Floats:
+        """Each cluster's score times the inverse information (clusters, k), on the data's scale."""
+        return self.scores @ self.bread @ self.jacobian.T
+
+    @cached_property
     def sandwich(self) -> Floats:
         """The covariance (k, k) from the clusters' scores, with no small-sample factor."""
         return sandwich(self.jacobian @ self.bread, self.scores.T @ self.scores)
@@ -120,10 +130,6 @@ class Estimate:
         """The coefficients whose variance the clusters cannot show."""
         return self.model.single_cluster_terms(self)
 
-    def clusters_left(self) -> tuple[int, int]:
-        """Return the clusters, and those left by the coefficients that only whole clusters inform."""
-        return self.model.n_clusters, max(self.model.n_clusters - self.model.between(), 1)
-
     def stata_correction(self, clustered: bool) -> tuple[float, float]:
         """Return `Model.stata_correction`."""
         return self.model.stata_correction(clustered)
@@ -131,7 +137,6 @@ class Estimate:
     @cached_property
     def shifts(self) -> Floats:
         """How `values` change (clusters, k) without each cluster. Raises `NoEstimate` if a refit fails."""
-        steps = self.scores @ self.bread
 
         def refit(clusters: Integers) -> Floats:
             shifts = self.model.without(self, clusters) - self.values
@@ -141,8 +146,8 @@ class Estimate:
             return shifts
 
         skipped = () if self.model.refits_sole_clusters else self.working.sole_clusters
-        distance = (steps * self.scores).sum(axis=1)
-        return leave_one_out(steps @ self.jacobian.T, distance, self.working, refit, skipped)
+        distance = (self.scores @ self.bread * self.scores).sum(axis=1)
+        return leave_one_out(self.influence, distance, self.working, refit, skipped)
 
     @cached_property
     def close_shifts(self) -> Floats:
@@ -313,6 +318,10 @@ class Model(ABC):
         """Return `Estimate.linearised`."""
         raise NotImplementedError
 
+    def multiway(self, estimate: Estimate) -> Multiway:
+        """Return `Estimate.multiway`."""
+        raise NotImplementedError
+
     def stata_correction(self, clustered: bool) -> tuple[float, float]:
         """Return the sandwich's factor and degrees of freedom, in ``vce(cluster)`` or in ``vce(robust)``.
 
@@ -339,28 +348,15 @@ class Model(ABC):
 
     def single_cluster_terms(self, estimate: Estimate) -> tuple[int, ...]:
         """List the coefficients whose variance the clusters cannot show. A model may have a faster way."""
-        return estimate.working.single_cluster_terms
-
-    def between(self) -> int:
-        """Return how many coefficients only whole clusters inform, for ``"auto"``."""
-        return self.n_coef
-
-    @property
-    def may_be_overdispersed(self) -> bool:
-        """Whether outcomes often vary more than the model allows, so that ``"auto"`` avoids its errors."""
-        return False
+        design = estimate.working if self.n_clusters else estimate.multiway
+        return terms_along(design.back, design.hidden)
 
     def default_uncertainty(self, estimate: Estimate) -> Uncertainty:
-        """Return the kind ``"auto"``: ML's own errors with many clusters, and else the jackknife."""
-        clusters = self.n_clusters
-        many = clusters >= MANY and (
-            clusters >= _MANY_FOR_EACH * self.n_coef or clusters >= _MANY_FOR_EACH * self.between()
-        )
-        if not clusters or (many and not self.may_be_overdispersed):
-            return self.uncertainty(estimate, "model")
-        try:
-            if not estimate.working.sole_clusters:
-                return self.uncertainty(estimate, "jackknife")
-        except NoEstimate:
-            pass
-        return self.uncertainty(estimate, "model" if many else "widened")
+        """Return the kind ``"auto"``: CR2, or without independent clusters its multiway form."""
+        name = "cr2" if self.n_clusters else "multiway"
+        found = self.uncertainty(estimate, name)
+        if not found.single_cluster_terms:
+            return found
+        design = estimate.working if self.n_clusters else estimate.multiway
+        seen = replace(found, cov=COV_TYPES[name].compute(estimate)[0])
+        return completed(seen, design.hidden, estimate.df, design.back)

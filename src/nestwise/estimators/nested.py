@@ -71,11 +71,6 @@ class NestedModel(Model):
         cov[rows, columns] = cov[columns, rows] = values[self.n_coef :][: len(rows)]
         return cov
 
-    def between(self) -> int:
-        starts = self.cluster_starts[:-1]
-        constant = np.maximum.reduceat(self.x, starts) == np.minimum.reduceat(self.x, starts)
-        return int(constant.all(axis=0).sum())
-
     def draw_linear(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
         """Draw the linear predictor (size, rows), with new random effects."""
         cov, linear = self.effects_cov(values), np.tile(self.x @ values[: self.n_coef], (size, 1))

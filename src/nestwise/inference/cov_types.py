@@ -13,7 +13,8 @@ import numpy as np
 from nestwise.inference.cr2 import BiasReduced
 from nestwise.inference.jackknife import JackknifeDf, jackknife
 from nestwise.inference.linearised import Linearised
-from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, blank
+from nestwise.inference.multiway import Multiway
+from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, blank, with_safe_variances
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats
 
@@ -23,7 +24,8 @@ from nestwise.numerics.arrays import Floats
 #   linearised   `Model.linearised`
 #   correction   scores, and `Model.stata_correction`
 #   single rows  `Model.linearised`, in which each row may be a cluster of its own
-Need = Literal["nothing", "scores", "refits", "linearised", "correction", "single rows"]
+#   crossing     `Model.multiway`
+Need = Literal["nothing", "scores", "refits", "linearised", "correction", "single rows", "crossing"]
 
 
 class Maximum(Protocol):
@@ -42,8 +44,9 @@ class Maximum(Protocol):
     @property
     def linearised(self) -> Linearised: ...
     @property
+    def multiway(self) -> Multiway: ...
+    @property
     def single_cluster_terms(self) -> tuple[int, ...]: ...
-    def clusters_left(self) -> tuple[int, int]: ...
     def stata_correction(self, clustered: bool) -> tuple[float, float]: ...
 
 
@@ -62,8 +65,8 @@ class CovType:
         Its wording in a summary; and in step two, if that differs.
     sentence : str
         Its wording in a methods section, with ``{unit}`` for one cluster. If empty, the label serves.
-    needs : Need or None
-        What a model must supply. None marks a kind that only a default falls back on.
+    needs : Need
+        What a model must supply.
     trusts_model : bool
         Whether it is wrong where the model's variances are.
     cluster_robust : bool
@@ -78,7 +81,7 @@ class CovType:
 
     name: str
     compute: Callable[[Maximum], Computed]
-    needs: Need | None
+    needs: Need
     label: str
     unit_label: str = ""
     sentence: str = ""
@@ -104,12 +107,6 @@ class CovType:
 
 def _model(fit: Maximum) -> Computed:
     return fit.cov, fit.df
-
-
-def _widened(fit: Maximum) -> Computed:
-    """Correct maximum likelihood as if the clusters' means were the rows of a regression."""
-    clusters, left = fit.clusters_left()
-    return fit.cov * clusters / left, FixedDf(left)
 
 
 def _robust(fit: Maximum) -> Computed:
@@ -140,17 +137,19 @@ def _hc3(fit: Maximum) -> Computed:
 
 
 def _adjusted_sandwich(fit: Maximum, adjusted: BiasReduced) -> Computed:
-    """Put the coefficients' covariance from `adjusted` levers beside that of the other parameters."""
-    cov = (fit.sandwich if fit.linearised.others_by_sandwich else fit.cov).copy()
-    p = len(adjusted.working.back)
-    cov[:p], cov[:, :p] = 0.0, 0.0
-    cov[:p, :p] = adjusted.cov(fit.linearised.residuals)
-    return cov, adjusted
+    linearised = fit.linearised
+    if not linearised.others_by_sandwich:
+        return linearised.cov(adjusted, fit.cov), adjusted
+    cov = linearised.cov(adjusted, fit.sandwich)
+    return with_safe_variances(cov, fit.cov, len(adjusted.working.back)), adjusted
+
+
+def _multiway(fit: Maximum) -> Computed:
+    return fit.multiway.cov(fit.cov), fit.multiway
 
 
 _ALL = (
     CovType("model", _model, "nothing", "model-based", trusts_model=True),
-    CovType("widened", _widened, None, "model-based, widened for few groups", trusts_model=True),
     CovType(
         "robust",
         _robust,
@@ -166,10 +165,21 @@ _ALL = (
         "cr2",
         _bias_reduced,
         "linearised",
-        "CR2, with Satterthwaite's degrees of freedom",
+        "cluster-robust (CR2), with Satterthwaite's degrees of freedom",
         sentence="Standard errors are cluster-robust, with the CR2 correction (Bell & McCaffrey, 2002).",
         cluster_robust=True,
         costly_df=True,
+        hotelling=True,
+    ),
+    CovType(
+        "multiway",
+        _multiway,
+        "crossing",
+        "multiway cluster-robust, with Satterthwaite's degrees of freedom",
+        sentence="Standard errors are cluster-robust for each of the crossed groupings at once, with a "
+        "correction for leverage (compare Cameron et al., 2011).",
+        costly_df=True,
+        hotelling=True,
     ),
     CovType(
         "jackknife",

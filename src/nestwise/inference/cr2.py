@@ -7,6 +7,7 @@ The definitions are those of Pustejovsky and Tipton (2018).
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -21,15 +22,31 @@ from nestwise.inference.whitening import (
 )
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats
+from nestwise.numerics.inverse_root import inverse_root_rule
 from nestwise.numerics.runs import run_sums
 from nestwise.numerics.symmetric import square_root
 
-_STEP = 0.6  # of the trapezoid rule in `low_rank_change`, whose relative error is 4 exp(-pi^2 / step) = 3e-7
+
+@runtime_checkable
+class Adjustment(Protocol):
+    """CR2's adjusted levers, as a joint test needs them. A call gives contrasts' degrees of freedom."""
+
+    @property
+    def middle(self) -> Floats:
+        """`Working.middle`."""
+
+    def __call__(self, contrasts: Floats) -> Floats: ...
+
+    def reach(self, contrasts: Floats) -> Floats:
+        """Return the products (c, clusters, columns) of the contrasts' levers with `Working.columns`."""
+
+    def squares(self, contrast: Floats, others: Floats) -> Floats:
+        """Return the products (c, clusters) of one contrast's levers with those of some `others` (c, p)."""
 
 
 @dataclass(frozen=True, eq=False)
 class BiasReduced:
-    """A `working` model and its adjusted `levers` (rows, r). A call gives contrasts' degrees of freedom."""
+    """The `Adjustment` of a `working` model, with its `levers` (rows, r)."""
 
     working: Working
     levers: Floats
@@ -42,9 +59,28 @@ class BiasReduced:
     def __call__(self, contrasts: Floats) -> Floats:
         return self.working.moments(self.levers, contrasts)[1]
 
+    @property
+    def middle(self) -> Floats:
+        """See `Adjustment`."""
+        return self.working.middle
+
+    def reach(self, contrasts: Floats) -> Floats:
+        """See `Adjustment`."""
+        columns, levers = self.working.columns, contrasts @ self.working.back @ self.levers.T
+        return np.stack([run_sums(columns * lever[:, None], self.working.starts) for lever in levers])
+
+    def squares(self, contrast: Floats, others: Floats) -> Floats:
+        """See `Adjustment`."""
+        levers = self.levers @ (np.vstack([contrast, others]) @ self.working.back).T
+        return run_sums(levers[:, 1:] * levers[:, :1], self.working.starts).T
+
+    def scores(self, residuals: Floats) -> Floats:
+        """Return the clusters' adjusted scores (clusters, r), from the whitened `residuals` (rows,)."""
+        return run_sums(self.levers * residuals[:, None], self.working.starts)
+
     def cov(self, residuals: Floats) -> Floats:
-        """Return the covariance (p, p) of the coefficients, from the whitened `residuals` (rows,)."""
-        scores = run_sums(self.levers * residuals[:, None], self.working.starts)
+        """Return the coefficients' covariance (p, p), with NaN for those that rest on one cluster."""
+        scores = self.scores(residuals)
         return blank(sandwich(self.working.back, scores.T @ scores), list(self.working.single_cluster_terms))
 
 
@@ -97,12 +133,9 @@ def low_rank_change(
     largest t at which the integrand bends.
     """
     starts, inverse_middle, change = working.starts, np.linalg.inv(working.middle), np.zeros_like(levers)
-    nodes = np.exp(np.arange(np.log(0.01 * scales[0]), np.log(300 * scales[1]), _STEP))
-    widths = _STEP * nodes
-    widths[0] /= 1 - np.exp(-_STEP)  # further down, the integrand is constant
-    for t, width in zip(nodes, widths, strict=True):
+    for t, weight in zip(*inverse_root_rule(*scales), strict=True):
         resolved = resolve(t)
         inner = inverse_middle - group_products(columns, resolved, starts)
         step = np.linalg.solve(inner, group_products(resolved, levers, starts))
-        change += spread_back(resolved, 2 / np.pi * width * step, starts)
+        change += spread_back(resolved, weight * step, starts)
     return change

@@ -65,6 +65,11 @@ class JackknifeDf:
 
     working: Working
 
+    @property
+    def back(self) -> Floats:
+        """See `WorkingDf`."""
+        return self.working.back
+
     def __call__(self, contrasts: Floats) -> Floats:
         leverage = self.working.shared_leverage
         usual = np.full(len(contrasts), len(leverage) - 1.0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nestwise.inference.cr2 import BiasReduced, mixed_levers
+from nestwise.inference.sandwich import beside, sandwich
 from nestwise.inference.whitening import Levels, multiply_nested, solve_nested, whiten_nested
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats
@@ -16,7 +17,7 @@ class Linearised:
     """A `working` model and the `residuals` (rows,) of its whitened rows.
 
     The parameters other than the coefficients keep their model-based covariance, or with
-    `others_by_sandwich` get the plain sandwich's.
+    `others_by_sandwich` get the plain sandwich's where that is larger.
     """
 
     working: Working
@@ -26,6 +27,11 @@ class Linearised:
     def bias_reduced(self) -> BiasReduced:
         """Return CR2's adjustment."""
         return BiasReduced.of(self.working)
+
+    def cov(self, adjusted: BiasReduced, others: Floats) -> Floats:
+        """Return the covariance (k, k) by `adjusted` levers, beside that of the `others` (k, k)."""
+        scores = adjusted.scores(self.residuals)
+        return beside(sandwich(adjusted.working.back, scores.T @ scores), others)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

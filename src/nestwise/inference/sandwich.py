@@ -2,16 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from nestwise.numerics.arrays import Floats
+from nestwise.numerics.symmetric import matrix_function, square_root
 
 BATCH_COV_TYPES = ("model", "robust", "jackknife")  # those that the studies' multilevel fitters compute
 FEW_CLUSTERS = 50  # with fewer, the plain sandwich's intervals are too narrow
 
 DegreesOfFreedom = Callable[[Floats], Floats]  # from contrasts (c, p) of the coefficients to (c,)
+
+
+@runtime_checkable
+class WorkingDf(Protocol):
+    """Degrees of freedom that come from a working model."""
+
+    @property
+    def back(self) -> Floats:
+        """A root (p, r) of the coefficients' covariance in that model."""
 
 
 @dataclass(frozen=True)
@@ -28,14 +38,15 @@ class FixedDf:
 class Uncertainty:
     """The covariance (k, k) of all parameters by one `method`, and the degrees of freedom of any contrast.
 
-    `single_cluster_terms` lists the coefficients whose variance the clusters cannot show.
-    Their rows of `cov` are NaN.
+    `single_cluster_terms` lists the coefficients whose variance the clusters cannot show. Their rows of `cov`
+    are NaN. A default takes what is lacking from the model, and then lists them as `modelled_terms`.
     """
 
     method: str
     cov: Floats
     df: DegreesOfFreedom = FixedDf()
     single_cluster_terms: tuple[int, ...] = ()
+    modelled_terms: tuple[int, ...] = ()
 
     def of(self, contrasts: Floats) -> Floats:
         """Return the covariance (c, c) of `contrasts` (c, p). One that needs an unknown variance is NaN."""
@@ -66,6 +77,31 @@ def sandwich(bread: Floats, meat: Floats) -> Floats:
 def stata_factor(rows: Any, clusters: Any, spent: Any) -> Any:
     """Return what Stata multiplies the sandwich by: `spent` is 1, or for least squares the coefficients."""
     return clusters / (clusters - 1) * (rows - 1) / (rows - spent)
+
+
+def with_safe_variances(robust: Floats, model: Floats, n_coef: int) -> Floats:
+    """Raise a `robust` covariance (..., k, k) to the `model`'s, in the parameters after the coefficients.
+
+    The sandwich of a variance rests on fourth moments, and with few clusters is mostly far too small.
+    """
+    own, least = (np.nan_to_num(cov[..., n_coef:, n_coef:]) for cov in (robust, model))
+    # In coordinates where their sum is the identity, add the positive part of their difference.
+    sd = np.sqrt(np.einsum("...ii->...i", own + least).clip(1e-300))
+    scales = sd[..., None] * sd[..., None, :]
+    total = (own + least) / scales
+    whitener = matrix_function(total, lambda values: (values > 1e-12) / np.sqrt(values.clip(1e-12)))
+    lacking = matrix_function(whitener @ ((least - own) / scales) @ whitener, lambda values: values.clip(0))
+    raised, root = robust.copy(), square_root(total)
+    raised[..., n_coef:, n_coef:] += root @ lacking @ root * scales
+    return raised
+
+
+def beside(coefficients: Floats, others: Floats) -> Floats:
+    """Put the covariance (..., p, p) of the `coefficients` into that of all parameters, as a block apart."""
+    cov, p = others.copy(), coefficients.shape[-1]
+    cov[..., :p, :], cov[..., :, :p] = 0.0, 0.0
+    cov[..., :p, :p] = coefficients
+    return cov
 
 
 def blank(cov: Floats, which: Any) -> Floats:

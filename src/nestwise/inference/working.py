@@ -83,12 +83,14 @@ class Working:
         return found
 
     @property
+    def hidden(self) -> Floats:
+        """The orthonormal directions (r, count) of all `sole_clusters`."""
+        return np.hstack([np.empty((self.basis.shape[1], 0)), *self.sole_clusters.values()])
+
+    @property
     def single_cluster_terms(self) -> tuple[int, ...]:
         """The coefficients that rest on one cluster, whose residuals therefore hide that cluster's error."""
-        if not self.sole_clusters:
-            return ()
-        hidden = ((self.back @ np.hstack(list(self.sole_clusters.values()))) ** 2).sum(axis=1)
-        return tuple(np.flatnonzero(hidden > 1e-10 * (self.back**2).sum(axis=1)).tolist())
+        return terms_along(self.back, self.hidden)
 
     @cached_property
     def shared_leverage(self) -> Floats:
@@ -149,6 +151,12 @@ class Working:
             if means[i] > 1e-10:
                 df[i] = diagonal.sum() ** 2 / squares
         return means, df
+
+
+def terms_along(back: Floats, directions: Floats) -> tuple[int, ...]:
+    """List the coefficients that move with some `directions` (r, count), which `back` (p, r) maps to them."""
+    moved = ((back @ directions) ** 2).sum(axis=1)
+    return tuple(np.flatnonzero(moved > 1e-10 * (back**2).sum(axis=1)).tolist())
 
 
 def _gain(explained: Floats, power: float) -> Floats:

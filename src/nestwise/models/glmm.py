@@ -11,7 +11,7 @@ from nestwise.design.formula import parse
 from nestwise.design.outcomes import Response, code_response
 from nestwise.design.random_terms import RandomPart, mixed_design
 from nestwise.design.weights import GroupWeights, WeightColumns
-from nestwise.errors import DataError, FitError, UsageError, caution, choose
+from nestwise.errors import DataError, FitError, UsageError, caution, choose, listing
 from nestwise.estimators.crossed.generalised import LaplaceModel
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate
 from nestwise.estimators.families import choose_family
@@ -22,10 +22,11 @@ from nestwise.models.glmm_fit import GeneralisedMixedFit
 from nestwise.models.overdispersion import refuse_overdispersion
 from nestwise.models.reporting import multilevel_fields, no_maximum, on_boundary
 from nestwise.models.separation import refuse_separation
-from nestwise.models.structure import general_arrays, has_fast_path, refuse_weights
+from nestwise.models.structure import check_cov_type, general_arrays, has_fast_path, refuse_weights
 from nestwise.numerics import status
 from nestwise.numerics.hermite import LADDERS
 
+_FEW_ROWS = 20  # in an average group, with which the Laplace approximation may understate its variance
 _NEARLY = 0.2  # standard errors, and units of log-likelihood
 
 
@@ -57,18 +58,17 @@ def glmm(
         ``I(y == "no") ~ ...`` to choose another. An ordinal outcome is numbers or an ordered Categorical.
     n_quad
         Quadrature points for each random effect. By default their number grows until the estimates
-        stop moving. 1 is the Laplace approximation, which is biased in small groups. With more than three
-        random effects in all, more than three levels or crossed groups, nothing else is feasible.
+        stop moving. 1 is the Laplace approximation, which is biased in small groups. With two or three
+        levels and more than three random effects in all, nothing else is feasible. With more levels or
+        crossed groups, it is 1 or the default, which takes quadrature for the smallest groups.
     cov_type
-        ``"model"``, the inverse observed information; ``"robust"``, Mplus's MLR; or ``"jackknife"``,
-        one group out, with t tests. The default, ``"auto"``, takes the jackknife with fewer than 60 groups,
-        or fewer than 20 for each group-level coefficient, and for Poisson and ``cbind`` outcomes, which often
-        vary more than the model allows. Otherwise it takes the model's. With crossed groups and no
-        clusters, it widens the model's for few groups. The result's `cov_type` says which.
+        By default, ``"auto"``, the standard errors are cluster-robust, with t tests: ``"cr2"``, a
+        bias-reduced sandwich; for crossed groups ``"multiway"``; and with weights ``"jackknife"``, one
+        top-level cluster out. ``"model"`` gives those of lme4, and ``"robust"`` Mplus's MLR.
     link : {"logit", "probit", "cloglog"}, optional
         For a binomial or ordinal outcome. The default is the logit. Counts have the log link.
     weights, group_weights, scale_weights
-        Sampling weights at each level, as in `lmm`. With any, the default errors are the jackknife's.
+        Sampling weights at each level, as in `lmm`.
 
     Returns
     -------
@@ -97,11 +97,12 @@ def glmm(
     [0.87, 0.97]
     """
     distribution = choose_family(family, link)
-    choose("cov_type", cov_type, ("auto", *Model.cov_types))
+    choose("cov_type", cov_type, ("auto", *LaplaceModel.cov_types))
     parsed, weighting = parse(formula), WeightColumns(weights, group_weights, scale_weights)
     # A random effect for each row is a way to model overdispersion.
     single_rows = distribution.may_be_overdispersed or bool(parsed.counts)
     design, random = mixed_design(parsed, data, weights, weighting.group_columns, single_rows=single_rows)
+    check_cov_type(random, cov_type)
     if weighting:
         refuse_weights(design, random)
         design = weighting.added_to(design, data)
@@ -110,10 +111,10 @@ def glmm(
     check_points(n_quad, len(random.names) if has_fast_path(design) else 1)
     response = code_response(design, distribution)
     _check_information(design, random, response)
-    model = _model(design, random, response, None if n_quad is None else int(n_quad), cov_type)
+    model = _model(design, random, response, None if n_quad is None else int(n_quad))
 
     notes = design.notes()
-    options: dict[str, Any] = {"cov_type": cov_type}
+    options: dict[str, Any] = {"cov_type": cov_type, "n_quad": model.n_quad}
     try:
         estimate = model.fit()
     except NoEstimate as failure:
@@ -122,15 +123,10 @@ def glmm(
             raise _explain(failure, design, random, response) from None
         estimate, warning = nearly
         notes += warning
-        if cov_type == "auto":  # a jackknife's refits would not settle either
-            options["cov_type"] = "widened"
     if estimate.status == status.BOUNDARY:
         causes = response.family.boundary_causes(response.family.own_of(estimate.values, model.n_coef))
         notes += on_boundary(random.boundary_note(model.effects_cov(estimate.values), also=causes))
-    if model.points(estimate) == 1:
-        notes += (_laplace_note(design, random),)
-    if isinstance(model, QuadratureModel):
-        options["n_quad"] = model.n_quad
+    notes += _laplace_note(random, model)
 
     fields = multilevel_fields(design, estimate, options, notes)
     if cov_type == "auto" and response.family.may_be_overdispersed:
@@ -142,13 +138,14 @@ def glmm(
         title=f"{levels} {response.family.wording.title} model, by maximum likelihood",
         random=random,
         response=response,
-        n_quad=model.points(estimate),
+        n_quad=estimate.model.points(estimate),
+        integrated=_integrated(random, estimate),
         **fields,
     )
 
 
 def _model(
-    design: ModelFrame, random: RandomPart, response: Response, n_quad: int | None, cov_type: str
+    design: ModelFrame, random: RandomPart, response: Response, n_quad: int | None
 ) -> QuadratureModel | LaplaceModel:
     """Return the model by quadrature where that applies, and else the one for any groupings."""
     fixed = response.fixed_part(design.fixed)
@@ -162,11 +159,12 @@ def _model(
     if not has_fast_path(design):
         if n_quad not in (None, 1):
             raise UsageError(
-                "Quadrature needs two or three nested levels. For these groups only the Laplace "
-                "approximation is feasible: leave n_quad out."
+                "A chosen number of points needs two or three nested levels. For these groups, leave n_quad "
+                "out to get as many as the smallest groups need, or ask for the Laplace approximation with "
+                "n_quad=1."
             )
         rough = response.family.linearised(response.y, response.offset)
-        return LaplaceModel(**arrays, **general_arrays(design, random, rough, cov_type))
+        return LaplaceModel(n_quad=n_quad, **arrays, **general_arrays(design, random, rough))
 
     groups = design.levels[-1]
     if len(design.levels) == 2:
@@ -178,18 +176,30 @@ def _model(
     return model.with_points(n_quad)
 
 
-def _laplace_note(design: ModelFrame, random: RandomPart) -> str:
-    """Say what the Laplace approximation does, and whether there is a way around it."""
-    if not has_fast_path(design):
-        return (
-            "Only the Laplace approximation is feasible for these groups. It understates a variance whose "
-            "groups hold few rows."
-        )
-    if len(random.names) in LADDERS:
-        remedy = "Leave n_quad out."
-    else:
-        remedy = "Quadrature is feasible for at most three random effects."
-    return f"In small groups the Laplace approximation misjudges the variances. {remedy}"
+def _integrated(random: RandomPart, estimate: Estimate) -> tuple[str, ...]:
+    """Name the groupings that got quadrature."""
+    model, names = estimate.model, tuple(grouping.name for grouping in random.groupings)
+    if model.points(estimate) == 1:
+        return ()
+    return tuple(names[level] for level in model.quadrature_levels)  # type: ignore[attr-defined]
+
+
+def _laplace_note(random: RandomPart, model: QuadratureModel | LaplaceModel) -> tuple[str, ...]:
+    """Say where the Laplace approximation may mislead, and whether there is a way around it."""
+    feasible = model.quadrature_levels
+    if model.n_quad == 1 and feasible:
+        return ("In small groups the Laplace approximation misjudges the variances. Leave n_quad out.",)
+    small = [
+        grouping.name
+        for level, grouping in enumerate(random.groupings)
+        if level not in feasible and len(model.y) < _FEW_ROWS * grouping.count
+    ]
+    if not small:
+        return ()
+    return (
+        f"Only the Laplace approximation is feasible for the groups of {listing(small)}. They hold few rows, "
+        "so it may understate their variance.",
+    )
 
 
 def _check_information(design: ModelFrame, random: RandomPart, response: Response) -> None:

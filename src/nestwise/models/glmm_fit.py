@@ -19,9 +19,12 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
     ----------
     n_quad : int
         The quadrature points in each dimension, at the end. 1 is the Laplace approximation.
+    integrated : tuple of str
+        The groupings that got those points, if they are more than 1. The others got the Laplace approximation.
     """
 
     n_quad: int
+    integrated: tuple[str, ...]
 
     @property
     @averaged
@@ -60,7 +63,11 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
             ratios = ", ".join(f"{name} {ratio:.3g}" for name, ratio in self._median_ratio.items())
             facts[f"Median {self.wording.ratio} ratio"] = ratios
         points = f"adaptive quadrature, {self.n_quad} points for each random effect"
-        return facts | {"Integration": "Laplace approximation" if self.n_quad == 1 else points}
+        if len(self.integrated) < len(self.design.levels):
+            points = (
+                f"adaptive quadrature, {self.n_quad} points, for {', '.join(self.integrated)}; else Laplace"
+            )
+        return facts | {"Integration": points if self.integrated else "Laplace approximation"}
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return self._with_ratios(super()._tables(), " within a group")

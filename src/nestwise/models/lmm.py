@@ -20,7 +20,7 @@ from nestwise.models.lmm_fit import LinearMixedFit
 from nestwise.models.reporting import multilevel_fields, no_maximum, on_boundary
 from nestwise.models.residual_fit import ResidualFit
 from nestwise.models.residuals import residual_fit
-from nestwise.models.structure import general_arrays, has_fast_path, refuse_weights
+from nestwise.models.structure import check_cov_type, general_arrays, has_fast_path, refuse_weights
 from nestwise.numerics import status
 
 
@@ -48,9 +48,9 @@ def lmm(
     reml
         Restricted (True) or full (False) maximum likelihood. The default is True, or with weights False.
     cov_type
-        ``"model"``, with Satterthwaite's degrees of freedom; ``"robust"``, Mplus's MLR; ``"cr2"``, the
-        bias-reduced sandwich of clubSandwich; or ``"jackknife"``, one top-level cluster out. The default is
-        the first, or with weights the last. All but the first need a grouping that holds all others.
+        By default the standard errors are cluster-robust: ``"cr2"``, the bias-reduced sandwich of
+        clubSandwich; for crossed groups ``"multiway"``; and with weights ``"jackknife"``, one top-level
+        cluster out. ``"model"`` gives those of lme4 and lmerTest, and ``"robust"`` Mplus's MLR.
     weights, group_weights
         The column of each row's overall sampling weight, and those of the groups' by level, as in
         ``{"school": "w_school"}``. A number gives all groups of a level the same weight. A level that is not
@@ -89,13 +89,14 @@ def lmm(
     weighting = WeightColumns(weights, group_weights, scale_weights)
     reml = not weighting if reml is None else reml
     if cov_type is None:
-        cov_type = "jackknife" if weighting else "model"
+        cov_type = "jackknife" if weighting else "auto"
     choose("reml", reml, (True, False))
-    choose("cov_type", cov_type, LinearModel.cov_types)
+    choose("cov_type", cov_type, ("auto", *CrossedLinearModel.cov_types))
     if residuals := ResidualOptions.of(correlation, variance):
         options = {"reml": bool(reml), "cov_type": cov_type}
         return residual_fit(parse(formula), data, residuals, weighting, options)
     design, random = mixed_design(parse(formula), data, weights, weighting.group_columns)
+    check_cov_type(random, cov_type)
     if weighting:
         refuse_weights(design, random)
     design = weighting.added_to(design, data)
@@ -105,7 +106,7 @@ def lmm(
     model = (
         LinearModel(**shared, **nested_arrays(design, random, scale_weights))
         if has_fast_path(design)
-        else CrossedLinearModel(**shared, **general_arrays(design, random, y, cov_type))
+        else CrossedLinearModel(**shared, **general_arrays(design, random, y))
     )
 
     try:

@@ -48,7 +48,7 @@ def gap_note(design: ModelFrame, estimate: Estimate) -> tuple[str, ...]:
     return (
         f"The model's standard error of {listing([own.label for own in affected], 4)} is too small for these "
         f"data: the clusters show {'up to ' if len(large) > 1 else ''}{ratios[large].max():.1f} times as "
-        f"much.{cause} cov_type='jackknife' does not rely on the model.",
+        f"much.{cause} The default standard errors do not rely on the model.",
     )
 
 

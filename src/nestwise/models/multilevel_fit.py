@@ -111,7 +111,8 @@ class MultilevelFit(Fit):
         }
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return super()._tables() | {"Variance components": self.varcomp}
+        variances = positions(self.estimate.parameters, "variance", "covariance")
+        return super()._tables() | {"Variance components": self._with_model_errors(self.varcomp, variances)}
 
 
 def by_fitted_group(values: Floats, level: Level, frame: pd.DataFrame) -> Floats:

@@ -48,13 +48,15 @@ def fit_fields(
         ) from None
     if found.single_cluster_terms:
         notes += caution(_single_cluster_note(estimate, found, design, clusters))
+    if found.modelled_terms:
+        terms_named = listing([estimate.names[j] for j in found.modelled_terms], 5)
+        notes += (
+            f"The estimate of {terms_named} rests on {_sole(estimate, design, clusters)} alone, whose "
+            "residuals cannot show its error. That part of the standard error comes from the model, which "
+            "takes every group to vary alike.",
+        )
     if design.levels:
         notes += _few_clusters_note(found, model.n_clusters)
-    if found.method == "widened" and model.n_clusters:
-        notes += (
-            "The model has no settled fit without some group, so there is no jackknife. The errors are the "
-            "model's, widened and with t tests for the small number of groups.",
-        )
     return {
         "formula": design.formula.text,
         "params": pd.Series(estimate.coef, terms),
@@ -99,8 +101,7 @@ def multilevel_fields(
 def _single_cluster_note(
     estimate: Estimate, found: Uncertainty, design: ModelFrame, clusters: tuple[str, pd.Index] | None
 ) -> str:
-    sole_clusters = list(estimate.working.sole_clusters)
-    who = _named(design, clusters, sole_clusters) if sole_clusters else "an absorbed group's own cluster"
+    who = _sole(estimate, design, clusters)
     terms = [estimate.names[j] for j in found.single_cluster_terms]
     return (
         f"There is no standard error for {listing(terms, 5)}. The "
@@ -108,6 +109,14 @@ def _single_cluster_note(
         "cluster or a dummy for each. More such clusters would show it; so would a model's own errors, if "
         "one trusts them."
     )
+
+
+def _sole(estimate: Estimate, design: ModelFrame, clusters: tuple[str, pd.Index] | None) -> str:
+    """Name the clusters that alone inform a term."""
+    if not estimate.model.n_clusters:
+        return "one group"
+    sole_clusters = list(estimate.working.sole_clusters)
+    return _named(design, clusters, sole_clusters) if sole_clusters else "an absorbed group's own cluster"
 
 
 def _named(design: ModelFrame, clusters: tuple[str, pd.Index] | None, which: Sequence[int]) -> str:

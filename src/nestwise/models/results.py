@@ -17,6 +17,8 @@ from nestwise.estimators.parameters import Role, positions, product_label
 from nestwise.inference.boundary import standard_errors
 from nestwise.inference.coefficients import inference
 from nestwise.inference.cov_types import COV_TYPES
+from nestwise.inference.rubin import Rubin
+from nestwise.inference.sandwich import Uncertainty
 from nestwise.models.after_fit import AfterFit
 from nestwise.models.summary import Summary
 from nestwise.numerics import status
@@ -96,6 +98,11 @@ class Fit(AfterFit):
     def bse(self) -> pd.Series:
         """The standard errors."""
         return pd.Series(np.sqrt(np.diag(self.cov)), index=self.params.index)
+
+    @property
+    def model_bse(self) -> pd.Series:
+        """The model-based standard errors, whatever the `cov_type`. Those are the ones that lme4 prints."""
+        return pd.Series(self._model_errors[: len(self.params)], index=self.params.index)
 
     @property
     def tvalues(self) -> pd.Series:
@@ -263,7 +270,25 @@ class Fit(AfterFit):
         return facts
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"Coefficients": self.tidy().assign(FMI=self.fmi) if self.imputations else self.tidy()}
+        table = self._with_model_errors(self.tidy(), list(range(len(self.params))))
+        return {"Coefficients": table.assign(FMI=self.fmi) if self.imputations else table}
+
+    @cached_property
+    def _model_errors(self) -> Floats:
+        each = [fit.estimate for fit in self.single_fits]
+        cov = each[0].cov
+        if self.imputations:
+            modelled = tuple(Uncertainty("model", own.cov) for own in each)
+            cov = Rubin(np.array([own.values for own in each]), modelled).uncertainty().cov
+        return standard_errors(self.estimate.values, cov, len(self.params))
+
+    def _with_model_errors(self, table: pd.DataFrame, chosen: list[int]) -> pd.DataFrame:
+        """Put the model-based standard errors of the parameters `chosen` after the robust ones of `table`."""
+        if COV_TYPES[self.cov_type].trusts_model or self.design.weights is not None:
+            return table
+        table = table.copy()
+        table.insert(list(table).index("se") + 1, "model_se", self._model_errors[chosen])
+        return table
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -31,18 +31,30 @@ def refuse_weights(design: ModelFrame, random: RandomPart) -> None:
         )
 
 
-def general_arrays(design: ModelFrame, random: RandomPart, outcome: Floats, cov_type: str) -> dict[str, Any]:
-    """Return the random part and the weights for a `CrossedModel`, if the labels and `cov_type` suit it.
+def check_cov_type(random: RandomPart, cov_type: str) -> None:
+    """Refuse standard errors that do not go with the way in which the groupings nest."""
+    if cov_type == "auto":
+        return
+    kind, (top, *others) = COV_TYPES[cov_type], random.groupings
+    across = [grouping.name for grouping in others if not grouping.within(top)]
+    if across and kind.cluster_robust:
+        raise UsageError(
+            f"cov_type={cov_type!r} needs independent clusters, but {top.name!r} is crossed with "
+            f"{listing(across)}, and no grouping holds all the others. Leave cov_type out: the default is "
+            "robust to each of them."
+        )
+    if not across and kind.needs == "crossing":
+        raise UsageError(
+            f"cov_type={cov_type!r} is for crossed groups, but here the groups of {top.name!r} are "
+            "independent clusters. Leave cov_type out."
+        )
+
+
+def general_arrays(design: ModelFrame, random: RandomPart, outcome: Floats) -> dict[str, Any]:
+    """Return the random part and the weights for a `CrossedModel`, if the labels suit it.
 
     `outcome` (rows,) need only be roughly on the scale of the linear predictor.
     """
-    top, *others = random.groupings
-    needs_clusters = cov_type != "auto" and COV_TYPES[cov_type].cluster_robust
-    if needs_clusters and (across := [g.name for g in others if not g.within(top)]):
-        raise UsageError(
-            f"cov_type={cov_type!r} needs independent clusters, but {top.name!r} is crossed with "
-            f"{listing(across)}, and no grouping holds all the others. Leave cov_type out."
-        )
     refuse_reused_labels(design, random, outcome)
     codes = tuple(grouping.codes for grouping in random.groupings)
     weights = None if design.level_weights is None else design.level_weights.inside

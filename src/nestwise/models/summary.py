@@ -11,6 +11,7 @@ import pandas as pd
 _HEADINGS = {
     "estimate": "Estimate",
     "se": "SE",
+    "model_se": "Model SE",
     "statistic": "t",
     "p_value": "p",
     "lower": "95% from",
@@ -69,7 +70,7 @@ def readable(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
             max(digits, 1 - math.floor(math.log10(se))) if se > 1e-6 else digits
             for se in table["se"].clip(upper=1)
         ]
-        for name in {"estimate", "se", "lower", "upper"} & set(table.columns):
+        for name in {"estimate", "se", "model_se", "lower", "upper"} & set(table.columns):
             noise = table[name].abs() < 1e-4 * table["se"]  # such as the mean of a centred variable
             text[name] = list(map(format_number, table[name].mask(noise, 0.0), places))
     if {"statistic", "df", "p_value"} <= set(table.columns):

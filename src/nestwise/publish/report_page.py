@@ -97,8 +97,7 @@ class ReportPage:
         if fit.imputations:
             size += " It is of the first imputation or plausible value alone."
         page.say(size)
-        said = [each.replace("cov_type='jackknife'", "-p cov_type jackknife") for each in trust.reading()]
-        page.points(spelled([*said, *trust.cautions()], Names.of(fit)))
+        page.points(spelled([*trust.reading(), *trust.cautions()], Names.of(fit)))
 
     def design(self) -> None:
         """Show the flow from the file to the analysis, the groups that were lost, and those that are left."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from importlib.metadata import version
+from typing import Any
 
 from nestwise.design.formula import RandomTerm
 from nestwise.design.products import term_factors
 from nestwise.design.trials import NO_TRIALS
-from nestwise.estimators.estimate import Estimate
 from nestwise.estimators.families import STEP_ONE_FAMILIES
 from nestwise.estimators.families.wording import GAUSSIAN
 from nestwise.inference.cov_types import COV_TYPES
@@ -28,6 +28,8 @@ REFERENCES = {
     "multiple imputation. Biometrika, 86, 948–955.",
     "Bell & McCaffrey, 2002": "Bell, R. M., & McCaffrey, D. F. (2002). Bias reduction in standard errors for "
     "linear regression with multi-stage samples. Survey Methodology, 28, 169–181.",
+    "Cameron et al., 2011": "Cameron, A. C., Gelbach, J. B., & Miller, D. L. (2011). Robust inference with "
+    "multiway clustering. Journal of Business & Economic Statistics, 29, 238–249.",
     "Giesecke & Kohler, 2024": "Giesecke, J., & Kohler, U. (2024). Two-step analysis of hierarchical data. "
     "The Stata Journal. https://doi.org/10.1177/1536867X241257801",
     "Lewis & Linzer, 2005": "Lewis, J. B., & Linzer, D. A. (2005). Estimating regression models in which the "
@@ -134,7 +136,7 @@ def _mixed(fit: Fit) -> list[str]:
     ]
     if any(level.scattered is not None for level in fit.design.levels):
         sentences.append("The groupings are crossed.")
-    return [*sentences, f"It was estimated by {_estimation(single(fit).estimate)}."]
+    return [*sentences, f"It was estimated by {_estimation(single(fit))}."]
 
 
 def _random_term(term: RandomTerm, names: Names) -> str:
@@ -152,14 +154,18 @@ def _kinds(effects: int, slopes: list[str]) -> str:
     return " and ".join(kinds)
 
 
-def _estimation(estimate: Estimate) -> str:
+def _estimation(fit: Any) -> str:
+    estimate = fit.estimate
     how = "restricted maximum likelihood" if estimate.kind == "REML" else "maximum likelihood"
     points = estimate.model.points(estimate)
     if points == 0:
         return how
     if points == 1:
         return f"{how}, with the Laplace approximation"
-    return f"{how}, with adaptive Gauss-Hermite quadrature of {points} points (Liu & Pierce, 1994)"
+    how += f", with adaptive Gauss-Hermite quadrature of {points} points (Liu & Pierce, 1994)"
+    if len(fit.integrated) < len(fit.design.levels):
+        how += f" for {Names(fit.design).level(fit.integrated[0])} and the Laplace approximation for the rest"
+    return how
 
 
 def _contextual(fit: ContextualFit) -> list[str]:

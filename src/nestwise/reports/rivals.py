@@ -16,7 +16,6 @@ from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.edv import METHODS
 from nestwise.estimators.families import FAMILIES
 from nestwise.estimators.latent.model import COVARIATES
-from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual import contextual
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
@@ -28,7 +27,6 @@ from nestwise.models.pooled import pooled
 from nestwise.models.results import Fit
 from nestwise.models.twostep import twostep
 from nestwise.planning.check.result import with_error
-from nestwise.reports.effort import sandwich_stands_in
 from nestwise.reports.inputs import CLUSTER, WEIGHT, AnyFit, Inputs, as_one, single
 from nestwise.tables.names import Names
 
@@ -148,17 +146,6 @@ def multilevel_rivals(
         )
     model = partial(mixed_model, inputs.formula, family, link or None)
     fit, notes = inputs.fit(model(cov_type, **weighting)), []
-    if inputs.built and not cov_type and COV_TYPES[fit.cov_type].trusts_model and _slopes_may_vary(fit):
-        kind = "robust" if sandwich_stands_in(fit) else "jackknife"
-        found, failed = attempt({kind: partial(inputs.fit, model(kind, **weighting))})
-        if failed:
-            notes.append(f"{failed[0]} So the errors hold only if slopes are equal in all groups.")
-        else:
-            fit = found[kind]
-            notes.append(
-                "The formula does not say whether slopes vary between groups, so the standard errors are the "
-                f"{'sandwich' if kind == 'robust' else 'jackknife'}'s, which allow for that."
-            )
 
     def flat(**options: Any) -> Fit:
         options |= {"weights": WEIGHT if weighting else None, "link": link or None}
@@ -224,12 +211,6 @@ def _by_design(first: FirstStep, formula: str, macro: pd.DataFrame | None, weigh
     table = table.assign(**{CLUSTER: np.arange(len(table))})
     formula = f"`{first.find(parsed.outcome)[1]}` ~ {parsed.fixed}"
     return pooled(formula, table, cluster=CLUSTER, weights=weights, cov_type="jackknife")
-
-
-def _slopes_may_vary(fit: MixedFit) -> bool:
-    """Tell whether any predictor varies inside the outermost groups."""
-    x, starts = fit.design.fixed.values, fit.design.levels[0].starts[:-1]
-    return bool((np.maximum.reduceat(x, starts) > np.minimum.reduceat(x, starts)).any())
 
 
 def _has_two_values(data: pd.DataFrame, formula: Formula) -> bool:

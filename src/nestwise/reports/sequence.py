@@ -69,7 +69,7 @@ def model_sequence(inputs: Inputs, fit: MixedFit) -> Steps:
         added, notes = _slopes_to_try(fit)
         if added:
             texts[SLOPES] = with_slopes(design, design.levels[0], added)
-    cov_type = "" if inputs.built else fit.options["cov_type"]
+    cov_type = fit.options["cov_type"]
     others = {
         name: mixed_model(text, fit.family, fit.link, cov_type, **inputs.survey.weighting)
         for name, text in texts.items()

@@ -8,6 +8,7 @@ from scipy import special
 
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
+from nestwise.numerics.shares import share_mcse
 
 MEASURES = (
     "mean",
@@ -109,7 +110,7 @@ def _root(measure: Measure) -> Measure:
 def _rate(happened: np.ndarray, known: np.ndarray) -> Measure:
     count = known.sum(axis=1)
     rate = (happened & known).sum(axis=1) / count
-    return Measure(rate, np.sqrt(rate * (1 - rate) / count), count)
+    return Measure(rate, share_mcse(rate, count), count)
 
 
 def _median(values: Floats, count: Floats) -> Measure:

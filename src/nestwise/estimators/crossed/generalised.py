@@ -1,28 +1,34 @@
-"""Generalised linear mixed models with any crossed and nested groupings, by Laplace's approximation."""
+"""Generalised linear mixed models with any crossed and nested groupings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
 
 from nestwise.estimators.crossed import search
+from nestwise.estimators.crossed.clusterings import multiway
 from nestwise.estimators.crossed.covariance import identified
 from nestwise.estimators.crossed.laplace import LaplacePoint, LaplaceSurface
 from nestwise.estimators.crossed.model import CrossedModel
+from nestwise.estimators.crossed.small_groups import SmallGroupsSurface
 from nestwise.estimators.estimate import Estimate, NoEstimate
-from nestwise.estimators.excess import allowing_for_excess
 from nestwise.estimators.families import Family
-from nestwise.estimators.linear.scales import Satterthwaite
 from nestwise.estimators.single_level.glm import Basis
-from nestwise.inference.sandwich import Uncertainty
+from nestwise.inference.linearised import Linearised
+from nestwise.inference.multiway import Multiway
+from nestwise.inference.scored import ScoredLinearised
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 
 _NO_DISPERSION = 1e-8
 _FLAT = 1e-5  # the deviance's curvature along standardised coefficients that run off to infinity
-_MOST_LOST = 0.8  # the share of a coefficient's variance that ML is taken to have missed, at most
+_LADDER = (8, 12, 16, 24, 40, 64, 104, 160)  # the quadrature points that are tried in turn
+# The standard errors by which more points may move any estimate: away from Laplace's, and from a later rule's
+_LAPLACE_WILL_DO, _SETTLED = 0.1, 3e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,24 +36,55 @@ class LaplaceModel(CrossedModel):
     """An outcome from `family`, given the linear predictor plus `offset`.
 
     The family's own parameters stand where `Family.own_of` says. Cut points have columns of zeros in `x`.
+
+    Attributes
+    ----------
+    n_quad : 1 or None
+        1 is Laplace's approximation. By default the `quadrature_levels` get more points, if that matters.
+    rule : int
+        Their points in `loglik`. The model of an estimate has those that its fit chose.
     """
 
     family: Family
     offset: Floats | float = 0.0
+    n_quad: int | None = None
+    rule: int = 1
 
     @property
     def n_params(self) -> int:
         return self.n_coef + len(self.pairs) + len(self.family.own_names) - self.family.n_cuts
 
     @property
-    def may_be_overdispersed(self) -> bool:
-        return self.family.may_be_overdispersed
+    def quadrature_levels(self) -> tuple[int, ...]:
+        """The grouping that quadrature can take, if any: the first to be eliminated, if it has one effect."""
+        layout = self._layout
+        return (int(self.levels[layout.chained[0]]),) if layout.stages[0].width == 1 else ()
 
     def points(self, estimate: Estimate) -> int:
-        """Return the quadrature points in each dimension: Laplace's approximation is the rule with one."""
-        return 1
+        return self.rule
+
+    def with_points(self, points: int | None) -> Self:
+        if not self.quadrature_levels:
+            return self
+        return replace(self, n_quad=1 if points == 1 else None, rule=1)
 
     def fit(self) -> Estimate:
+        model = self._with_rule(1)
+        optimum = model._by_laplace()
+        if self.n_quad is None and self.quadrature_levels:
+            model, optimum = model._refined(optimum)
+        if optimum.status > status.BOUNDARY or optimum.endless:
+            raise NoEstimate(status.NOT_CONVERGED)
+        point, bread = optimum.point, optimum.covariance()
+        values, jacobian = model._values(point), model._jacobian(point)
+        code = status.BOUNDARY if self.family.has_dispersion and values[-1] == 0 else optimum.status
+        model._kept[point.position.tobytes()] = point
+        cov = jacobian @ bread @ jacobian.T
+        return Estimate(
+            model, code, float(-point.deviance / 2), values, cov, bread, jacobian, point=point.position
+        )
+
+    def _by_laplace(self) -> search.Optimum:
         surface, family = self._surface, self.family
         z, basis = self._standard_z[0], self._design[0] / np.sqrt(len(self.y))
         spread = family.one_row_shows_spread
@@ -68,13 +105,36 @@ class LaplaceModel(CrossedModel):
             raise NoEstimate(status.SEPARATED)
         if optimum.status > status.BOUNDARY or optimum.endless:
             raise NoEstimate(status.NOT_CONVERGED)
-        point, bread = optimum.point, optimum.covariance()
-        values, jacobian = self._values(point), self._jacobian(point)
-        code = status.BOUNDARY if family.has_dispersion and values[-1] == 0 else optimum.status
-        self._kept[point.position.tobytes()] = point
-        cov = jacobian @ bread @ jacobian.T
-        return Estimate(
-            self, code, float(-point.deviance / 2), values, cov, bread, jacobian, point=point.position
+        return optimum
+
+    def _refined(self, laplace: search.Optimum) -> tuple[Self, search.Optimum]:
+        """Add quadrature points until the estimates stop moving. Return that rule's model, and its maximum."""
+        point, cov = laplace.point, laplace.covariance()
+
+        def moved(points: int) -> float:
+            """Return how many standard errors an estimate would move from `point` with these `points`."""
+            try:
+                gap = self._with_rule(points)._surface.at(point.position, point).gradient - point.gradient
+            except np.linalg.LinAlgError:
+                return np.inf
+            return float(np.sqrt(abs(gap @ cov @ gap)) / 2)
+
+        if moved(_LADDER[0]) < _LAPLACE_WILL_DO:
+            return self, laplace
+        for points, more in pairwise(_LADDER):
+            model = self._with_rule(points)
+            point = search.approach(model._surface, point.position, near=point)[0] or point
+            if moved(more) < _SETTLED:
+                optimum = search.finish(model._surface, point)
+                if optimum.status <= status.BOUNDARY:
+                    return model, optimum
+        raise NoEstimate(status.NOT_CONVERGED)
+
+    def _with_rule(self, points: int) -> Self:
+        return (
+            self
+            if points == self.rule
+            else self._sharing(replace(self, rule=points), "_basis", "_standard_z")
         )
 
     def loglik(self, values: Floats) -> float:
@@ -96,36 +156,12 @@ class LaplaceModel(CrossedModel):
     def working(self, estimate: Estimate) -> Working:
         return self._working(self._point(estimate).precision, *self._design)
 
-    def between(self) -> int:
-        return super().between() - max(self.family.n_cuts - 1, 0)
+    def linearised(self, estimate: Estimate) -> Linearised:
+        return ScoredLinearised.of(estimate.working, estimate.influence, estimate.cov)
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        cov_type = "widened" if cov_type == "auto" and not self.n_clusters else cov_type
-        return allowing_for_excess(self._as_modelled, estimate, cov_type)
-
-    def _as_modelled(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        if cov_type == "widened" and not self.n_clusters:
-            return self._widened(estimate)
-        return super().uncertainty(estimate, cov_type)
-
-    def _widened(self, estimate: Estimate) -> Uncertainty:
-        """Allow for few groups as REML and Satterthwaite would, in the linear model that matches this one.
-
-        ML's variances are too small, because the coefficients use up groups. One scoring step on the
-        restricted likelihood tells what share of the coefficients' covariance that loses. With G balanced
-        groups and b coefficients between them, the result is G / (G - b) times ML's covariance, on G - b
-        degrees of freedom.
-        """
-        (x, back), p, k = self._design, self.n_coef, len(self.pairs)
-        cov, slopes = self._point(estimate).coefficient_cov(x)
-        root_cov = estimate.bread[-k:, -k:]
-        step = root_cov @ np.einsum("kab,ab->k", slopes, np.linalg.inv(cov)) / 2
-        lost, axes = linalg.eigh(np.tensordot(step, slopes, 1), cov)
-        lost, axes = lost.clip(0, _MOST_LOST), cov @ axes
-        wider = estimate.cov.copy()
-        wider[:p, :p] += back @ (axes * lost / (1 - lost)) @ (back @ axes).T
-        plain = Satterthwaite(estimate.cov[:p, :p], back @ slopes @ back.T, root_cov)
-        return Uncertainty("widened", wider, _FewerDf(plain, wider[:p, :p]))
+    def multiway(self, estimate: Estimate) -> Multiway:
+        point, (x, terms) = self._point(estimate), self._design
+        return multiway(point.precision, x, point.first, terms)
 
     @cached_property
     def _basis(self) -> Basis:
@@ -144,16 +180,21 @@ class LaplaceModel(CrossedModel):
     def _surface(self) -> LaplaceSurface:
         x, offset = np.ascontiguousarray(self._basis.columns.T), np.broadcast_to(self.offset, len(self.y))
         weights = None if self.weights is None else self._overall[-1]
-        return LaplaceSurface(
+        return self._by_rule(
             self._layout, self._roots, self._weighted_z, x, self.y, offset, self.family, weights
         )
+
+    def _by_rule(self, *arguments: Any) -> LaplaceSurface:
+        return (
+            LaplaceSurface(*arguments) if self.rule == 1 else SmallGroupsSurface(*arguments, points=self.rule)
+        )  # type: ignore[misc]
 
     def _surface_of(self, rows: Integers) -> LaplaceSurface:
         whole = self._surface
         z, x, y, offset = (part[..., rows] for part in (whole.z, whole.x, whole.y, whole.offset))
         weights = None if whole.weights is None else whole.weights[rows]
         layout, family = self._layout.take(rows), self.family.take(rows)
-        return LaplaceSurface(layout, self._roots, z, x, y, offset, family, weights)
+        return self._by_rule(layout, self._roots, z, x, y, offset, family, weights)
 
     def _values(self, point: LaplacePoint) -> Floats:
         fixed = self._basis.back @ np.append(point.position[: len(self._surface.x)], point.own)
@@ -166,17 +207,3 @@ class LaplaceModel(CrossedModel):
         fixed = self._basis.back @ linalg.block_diag(np.eye(p), self.family.natural(point.position[p:-k])[1])
         whole = linalg.block_diag(fixed, self._variances(point)[1])
         return np.vstack([whole[: self.n_coef], whole[-k:], whole[self.n_coef : -k]])
-
-
-@dataclass(frozen=True, eq=False)
-class _FewerDf:
-    """ML's degrees of freedom, shrunk as much as `wider` raises a contrast's variance."""
-
-    plain: Satterthwaite
-    wider: Floats
-
-    def __call__(self, contrasts: Floats) -> Floats:
-        before = (contrasts @ self.plain.cov * contrasts).sum(axis=1)
-        after = (contrasts @ self.wider * contrasts).sum(axis=1)
-        with np.errstate(invalid="ignore"):
-            return np.maximum(self.plain(contrasts) * before / after, 1.0)

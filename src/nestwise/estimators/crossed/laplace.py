@@ -18,7 +18,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from nestwise.estimators.crossed.cholesky import Precision
 from nestwise.estimators.crossed.covariance import Roots
@@ -26,8 +25,8 @@ from nestwise.estimators.crossed.layout import Layout, sum_by
 from nestwise.estimators.families import Derivatives, Family
 from nestwise.numerics.arrays import Floats, Integers
 
-_EXACT = 2e-10  # the largest change in a linear predictor that Newton's next step would make
-_MOST_STEPS = 60
+EXACT = 2e-10  # the largest change in a linear predictor that Newton's next step would make
+MOST_STEPS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +64,7 @@ class _Trial(NamedTuple):
     penalised: float
 
 
-class _RowDerivatives(NamedTuple):
+class RowDerivatives(NamedTuple):
     """Each row's part in the derivative of equation (1), with the modes' own movement counted in."""
 
     by_eta: Floats  # (rows,): by the fixed part of the linear predictor
@@ -81,6 +80,8 @@ class LaplacePoint:
     ----------
     modes, eta : (effects,) and (rows,)
         The conditional modes of the spherical effects u, and the linear predictor there.
+    first : (rows,)
+        The log densities' derivatives by eta.
     precision : Precision
         H at the modes.
     """
@@ -89,7 +90,7 @@ class LaplacePoint:
     modes: Floats
     eta: Floats
     precision: Precision
-    _first: Floats  # the log densities' derivatives by eta
+    first: Floats
     _penalised: float  # the deviance without constants and determinant
 
     def __init__(self, surface: LaplaceSurface, position: Floats, near: "LaplacePoint | None") -> None:
@@ -104,15 +105,15 @@ class LaplacePoint:
         """Solve equation (2) by Newton's method with halved steps. Every log density is concave."""
         layout, u = self.surface.layout, self.root @ self.surface.z
         trial, last_size = self._first_trial(fixed, u, near), np.inf
-        for _ in range(_MOST_STEPS):
+        for _ in range(MOST_STEPS):
             self._penalised, self.eta = trial.penalised, trial.eta
             self.precision = Precision(layout, u, -trial.terms[2])
             step = self.precision.solve(layout.collect(u, trial.terms[1]) - trial.modes)
             change = layout.spread(u, step)
             size = np.abs(change).max()
             only_rounding_is_left = last_size / 2 < size < 1e-6
-            if size < _EXACT or only_rounding_is_left:
-                self.modes, self._first = trial.modes + step, trial.terms[1] + trial.terms[2] * change
+            if size < EXACT or only_rounding_is_left:
+                self.modes, self.first = trial.modes + step, trial.terms[1] + trial.terms[2] * change
                 return
             trial, last_size = self._halved(fixed, u, trial, step), size
         raise np.linalg.LinAlgError("The conditional modes were not found.")
@@ -133,7 +134,7 @@ class LaplacePoint:
             step = near.precision.solve(layout.collect(u, slopes) - near.modes)
             return self._trial(fixed, u, near.modes + step)
         weights = np.asarray(near.precision.weights)  # solve (2) with l' linearised at the old eta
-        z_residuals = layout.collect(u, weights * (near.eta - fixed) + near._first)
+        z_residuals = layout.collect(u, weights * (near.eta - fixed) + near.first)
         guess = self._trial(fixed, u, Precision(layout, u, weights).solve(z_residuals))
         zero = self._trial(fixed, u, np.zeros(layout.size))
         return guess if guess.penalised <= zero.penalised else zero
@@ -153,7 +154,7 @@ class LaplacePoint:
         return Derivatives._make(surface.weighted(term) for term in terms)
 
     @cached_property
-    def _rows(self) -> _RowDerivatives:
+    def _rows(self) -> RowDerivatives:
         """Differentiate equation (1), row by row. U_i is row i of U."""
         layout, precision, terms = self.surface.layout, self.precision, self._terms
         # d log det H = sum of v_i dW_i + 2 W_i dU_i inv(H) U_i', with v_i = U_i inv(H) U_i'.
@@ -166,12 +167,12 @@ class LaplacePoint:
         # the change of U' l' at a fixed u. So L gains adjoint' d(U' l').
         adjoint = precision.solve(layout.collect(precision.u, through_curvature))
         through_modes = layout.spread(precision.u, adjoint)
-        by_eta = self._first + through_curvature + terms.d2 * through_modes
+        by_eta = self.first + through_curvature + terms.d2 * through_modes
         # An own parameter changes l itself, l' in (2), and l'' in H.
         by_own = terms.by_own[0] + through_modes * terms.by_own[1] + variance / 2 * terms.by_own[2]
         # U changes eta by dU u, stands beside l' in (2), and stands in H.
-        by_loadings = by_eta * self.modes[layout.place] + self._first * adjoint[layout.place] + of_determinant
-        return _RowDerivatives(by_eta, by_own, by_loadings, of_determinant)
+        by_loadings = by_eta * self.modes[layout.place] + self.first * adjoint[layout.place] + of_determinant
+        return RowDerivatives(by_eta, by_own, by_loadings, of_determinant)
 
     @cached_property
     def _by_root(self) -> Floats:
@@ -202,7 +203,7 @@ class LaplacePoint:
         surface, layout, roots, terms = self.surface, self.surface.layout, self.surface.roots, self._terms
         p, k, size = len(surface.x), len(roots), len(self.position)
         own, rest = slice(p, -k), np.r_[:p, size - k : size]
-        z_residuals = layout.collect(surface.z, self._first)
+        z_residuals = layout.collect(surface.z, self.first)
         shifts = np.array([layout.mix(change, z_residuals) for change in roots.changes(self.root)])
         columns = np.vstack([surface.x, layout.spread(surface.z, shifts)])
         # How each parameter moves l', and so minus the second derivatives of sum(l) at a fixed u.
@@ -234,15 +235,3 @@ class LaplacePoint:
             surface.roots.chain_rows(surface.z, rows.by_loadings),
         ]
         return sum_by(clusters, np.vstack(by_row), count)
-
-    def coefficient_cov(self, x: Floats) -> tuple[Floats, Floats]:
-        """Return C = inv(X' inv(V) X) of that model for `x` (r, rows), and its slopes (k, r, r) by the root.
-
-        With V = inv(W) + Z G Z', a change of G gives dC = S dG S', where S = C X' inv(V) Z.
-        """
-        surface, layout = self.surface, self.surface.layout
-        residuals, modes = self.precision.absorb(x)
-        cov: Floats = linalg.inv(residuals @ residuals.T + modes @ modes.T)
-        sides = cov @ layout.collect(surface.z, residuals * np.sqrt(-self._terms.d2))
-        slopes = [layout.mix(change, sides) @ sides.T for change in surface.roots.changes(self.root)]
-        return cov, np.array(slopes)

@@ -8,14 +8,15 @@ import numpy as np
 from scipy import linalg
 
 from nestwise.estimators.crossed import search
+from nestwise.estimators.crossed.clusterings import multiway
 from nestwise.estimators.crossed.covariance import identified
 from nestwise.estimators.crossed.gaussian import GaussianPoint, GaussianSurface
 from nestwise.estimators.crossed.layout import Layout
 from nestwise.estimators.crossed.model import CrossedModel
 from nestwise.estimators.estimate import Estimate, NoEstimate
 from nestwise.estimators.linear.scales import Satterthwaite
-from nestwise.inference.cov_types import offered_with
 from nestwise.inference.linearised import Linearised, MixedLinearised
+from nestwise.inference.multiway import Multiway
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -42,7 +43,6 @@ class CrossedLinearModel(CrossedModel):
 
     reml: bool = False
     concentrates: ClassVar[bool] = True
-    cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits", "linearised")
 
     @property
     def n_params(self) -> int:
@@ -139,6 +139,12 @@ class CrossedLinearModel(CrossedModel):
         return self._working(
             point.precision, self._surface.table[:-1] / np.sqrt(point.variance), self._to_beta
         )
+
+    def multiway(self, estimate: Estimate) -> Multiway:
+        point = self._point(estimate)
+        spread = np.sqrt(point.variance)
+        x, residuals = self._surface.table[:-1] / spread, point.residuals / spread
+        return multiway(point.precision, x, residuals, self._to_beta)
 
     def linearised(self, estimate: Estimate) -> Linearised:
         point = self._point(estimate)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from nestwise.estimators.crossed.cholesky import Precision
 from nestwise.estimators.crossed.covariance import Roots
 from nestwise.estimators.crossed.layout import Layout, holds
 from nestwise.estimators.estimate import Estimate, Model
+from nestwise.inference.cov_types import offered_with
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -54,6 +55,7 @@ class CrossedModel(Model):
     blocks: Integers
     weights: tuple[Floats, ...] | None = None
     restarts: bool = True
+    cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits", "linearised", "crossing")
 
     @property
     def n_coef(self) -> int:
@@ -95,8 +97,11 @@ class CrossedModel(Model):
         return linear
 
     def with_outcome(self, outcome: Floats) -> Self:
-        other = super().with_outcome(outcome)
-        for name in ("pairs", "_layout", "_roots", "_top"):  # cached, and the same for any outcome
+        return self._sharing(super().with_outcome(outcome))
+
+    def _sharing(self, other: Self, *more: str) -> Self:
+        """Hand what is cached of the groupings, and any `more` by name, to an `other` model that has them too."""
+        for name in ("pairs", "_layout", "_roots", "_top", *more):
             vars(other)[name] = getattr(self, name)
         return other
 
@@ -109,11 +114,6 @@ class CrossedModel(Model):
         point = self._point(estimate)
         variances = point.variance * point.precision.variances(self._loadings(point))
         return self._layout.by_level(np.sqrt(variances.clip(0) / self._layout.effect_powers()))
-
-    def between(self) -> int:
-        member = np.empty(self.n_clusters, np.int64)
-        member[self.cluster_codes] = np.arange(len(self.y))
-        return int((self.x[member[self.cluster_codes]] == self.x).all(axis=0).sum())
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         values = np.full((len(clusters), self.n_params), np.nan)

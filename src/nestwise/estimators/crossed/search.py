@@ -93,14 +93,17 @@ def maximise(surface: Deviance, start: Floats, doubtful: Callable[[Any], bool]) 
     return best
 
 
-def approach(surface: Deviance, start: Floats, rival: float = np.inf) -> tuple[Point | None, bool]:
+def approach(
+    surface: Deviance, start: Floats, rival: float = np.inf, near: Point | None = None
+) -> tuple[Point | None, bool]:
     """Go towards the maximum next to `start` without the true Hessian, and tell whether that settled.
 
     The point is None if `start` has no value. The search ends early if it will not beat the deviance `rival`.
+    A point `near` the start, on a surface much like this one, shows that the variances need no rescaling.
     """
-    if (point := _try(surface, start, None)) is None:
+    if (point := _try(surface, start, near)) is None:
         return None, False
-    if rival == np.inf or start[-1] >= _FAR:  # any other restart must keep its own variances
+    if near is None and (rival == np.inf or start[-1] >= _FAR):  # other restarts must keep their variances
         point = _rescale_variances(surface, point)
     correction: Floats = np.zeros((len(start), len(start)))
     last = None

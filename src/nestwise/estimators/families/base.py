@@ -174,11 +174,6 @@ class Family(ABC):
         """Return the derivative of `mean` by eta."""
         return self.link_function.slope(eta)
 
-    @property
-    def mean_is_exponential(self) -> bool:
-        """Whether `mean` is exp(eta), so that its average over a normal effect has a closed form."""
-        return self.link == "log"
-
     @abstractmethod
     def variance(self, eta: Floats, own: Floats = NO_OWN) -> Floats:
         """Return the variance of `observed`."""

@@ -15,6 +15,7 @@ from nestwise.errors import choose
 from nestwise.estimators.estimate import Estimate, NoEstimate, Refits
 from nestwise.estimators.linear.block import Solutions, estimable, fit_block, new_solutions
 from nestwise.estimators.linear.clusters import predict_effects, refit_without
+from nestwise.estimators.linear.cr2 import adjusted_products
 from nestwise.estimators.linear.groups import Groups, Rows, Structure, compress
 from nestwise.estimators.linear.likelihood import State, evaluate, new_state
 from nestwise.estimators.linear.rows import check_shapes, layout, standard_rows, structure, unit_weights
@@ -23,8 +24,9 @@ from nestwise.estimators.linear.scores import cluster_scores
 from nestwise.estimators.linear.search import maximise
 from nestwise.estimators.nested import NestedModel
 from nestwise.inference.cov_types import offered_with
+from nestwise.inference.cr2_products import MOST_COEFFICIENTS, ProductsDf, of_samples, sample_chunks
 from nestwise.inference.linearised import Linearised, MixedLinearised
-from nestwise.inference.sandwich import sandwich
+from nestwise.inference.sandwich import Uncertainty, beside, sandwich, with_safe_variances
 from nestwise.inference.whitening import whiten_nested
 from nestwise.inference.working import Working
 from nestwise.numerics import status
@@ -34,6 +36,7 @@ from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import square_root
 
 _IN_KERNEL = ("model", "robust")  # the errors that `fit_block` prepares
+_ADJUSTED = ("cr2", "auto")  # and those that follow from the groups' products, without weights
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,7 +112,7 @@ class LinearModel(NestedModel):
         return linear + rng.normal(0, np.sqrt(values[-1]), linear.shape)
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
-        if cov_type not in _IN_KERNEL:
+        if cov_type not in (*_IN_KERNEL, *_ADJUSTED):
             return super().refit(outcomes, cov_type)
         return fit_many(
             self.x,
@@ -157,6 +160,17 @@ class LinearModel(NestedModel):
         return MixedLinearised.of(
             self.x / np.sqrt(variance), residuals / np.sqrt(variance), levels, self._inside
         )
+
+    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
+        """CR2 comes from the groups' products where it can, which is much quicker than from the rows."""
+        if cov_type == "cr2" and self._inside is None and self.n_coef <= MOST_COEFFICIENTS:
+            arrays = self.x[None], self.z[None], self.y[None], self.starts[None]
+            optimum = estimate.coef[None], self._state(estimate).cov[None], estimate.point[None]
+            found = adjusted_products(arrays, self.clusters, self._structure, self._scale, optimum)
+            if found.usable[0]:
+                others = with_safe_variances(estimate.sandwich, estimate.cov, self.n_coef)
+                return Uncertainty("cr2", beside(found.cov()[0], others), ProductsDf(found))
+        return super().uncertainty(estimate, cov_type)
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         standard = refit_without(*self._reduced[:2], self._structure, self._state(estimate), clusters)
@@ -230,7 +244,8 @@ def fit_many(
     them: then it has length 1, or is left out. A group may be empty, and rows past the last start are
     ignored. All samples share the weights of the groups and clusters.
 
-    With model-based or robust errors, the loop over the samples runs in one kernel, without the GIL.
+    The loop over the samples runs in one kernel, without the GIL, unless `cov_type` is the jackknife, or CR2
+    with weights.
 
     Examples
     --------
@@ -241,7 +256,7 @@ def fit_many(
     >>> fits.varcomp.mean(axis=0).round(1)
     array([1., 1.])
     """
-    choose("cov_type", cov_type, LinearModel.cov_types)
+    choose("cov_type", cov_type, ("auto", *LinearModel.cov_types))
     size, p = len(y), x.shape[-1]
     shape = structure(blocks, p, outer, reml, restarts)
     roots, starts, counts, clusters = layout(y.shape[1], np.atleast_2d(starts), weights, counts, clusters)
@@ -252,40 +267,58 @@ def fit_many(
     check_shapes(x, z, y, shape)
     above = unit_weights(clusters, group_weights, cluster_weights)
     out = Refits.empty(size, p, p + len(shape.pairs))
-    if cov_type not in _IN_KERNEL:
+
+    def fit_alone(r: int) -> None:
+        edges, sizes = starts[r % len(starts)], counts[r % len(counts)]
+        own_x, own_z, own_y, root = (part[r % len(part)][: edges[-1]] for part in (x, z, y, roots))
+        filled = np.flatnonzero(np.diff(edges))
+        firsts = np.searchsorted(filled, clusters)
+        model = LinearModel(
+            x=own_x,
+            z=own_z,
+            y=own_y,
+            starts=np.unique(edges),
+            blocks=np.asarray(blocks),
+            outer=outer,
+            clusters=np.unique(firsts),
+            reml=reml,
+            weights=None if weights is None else root**2,
+            group_weights=above[0][filled] if len(above[0]) else None,
+            cluster_weights=above[1][np.diff(firsts) > 0] if len(above[1]) else None,
+            counts=sizes[filled],
+            restarts=restarts,
+        )
+        out.fill(r, model, cov_type)
+
+    unweighted = weights is None and not len(above[0])
+    by_products = cov_type in _ADJUSTED and unweighted and p <= MOST_COEFFICIENTS
+    if cov_type not in _IN_KERNEL and not by_products:
         for r in range(size):
-            edges, sizes = starts[r % len(starts)], counts[r % len(counts)]
-            own_x, own_z, own_y, root = (part[r % len(part)][: edges[-1]] for part in (x, z, y, roots))
-            filled = np.flatnonzero(np.diff(edges))
-            firsts = np.searchsorted(filled, clusters)
-            model = LinearModel(
-                x=own_x,
-                z=own_z,
-                y=own_y,
-                starts=np.unique(edges),
-                blocks=np.asarray(blocks),
-                outer=outer,
-                clusters=np.unique(firsts),
-                reml=reml,
-                weights=None if weights is None else root**2,
-                group_weights=above[0][filled] if len(above[0]) else None,
-                cluster_weights=above[1][np.diff(firsts) > 0] if len(above[1]) else None,
-                counts=sizes[filled],
-                restarts=restarts,
-            )
-            out.fill(r, model, cov_type)
+            fit_alone(r)
         return out
 
     solved = new_solutions(size, p, shape)
-    fit_block(x, z, plain(y), roots, starts, counts, clusters, *above, shape, cov_type == "robust", solved)
-    out.status[:], good = solved.status, solved.status <= status.BOUNDARY
-    solved = Solutions._make(part[good] for part in solved)
+    fit_block(x, z, plain(y), roots, starts, counts, clusters, *above, shape, cov_type != "model", solved)
+    out.status[:], good = solved.status, np.flatnonzero(solved.status <= status.BOUNDARY)
+    fitted = Solutions._make(part[good] for part in solved)
     nobs = counts @ (above[0] * above[1][run_codes(clusters)]) if len(above[0]) else counts.sum(axis=1)
-    found = infer(solved, shape, np.broadcast_to(nobs, size)[good])
-    if cov_type == "robust":
-        cov, df = sandwich(found.jacobian @ found.bread, solved.meat), np.inf
-    else:
+    found = infer(fitted, shape, np.broadcast_to(nobs, size)[good])
+    if cov_type == "model":
         cov = found.cov
-        df = Satterthwaite(cov[:, :p, :p], found.cov_slopes, found.axes_cov)(np.eye(p))  # type: ignore[assignment]
-    out.store(good, solved.status, found.llf, found.values, cov, df)
+        df = Satterthwaite(cov[:, :p, :p], found.cov_slopes, found.axes_cov)(np.eye(p))
+    else:
+        cov, df = sandwich(found.jacobian @ found.bread, fitted.meat), np.inf  # type: ignore[assignment]
+    if by_products:
+        cov = with_safe_variances(cov, found.cov, p)
+    out.store(good, fitted.status, found.llf, found.values, cov, df)
+    if by_products:
+        for at in sample_chunks(good, y.shape[1]):
+            arrays = of_samples(x, at), of_samples(z, at), y[at], of_samples(starts, at)
+            optimum = out.coef[at], solved.cov[at], solved.root[at]
+            adjusted = adjusted_products(
+                arrays, clusters, shape, Scale.of(solved.triangle[at], shape), optimum
+            )
+            out.se[at], out.df[at] = np.sqrt(np.einsum("saa->sa", adjusted.cov())), adjusted.df(np.eye(p))
+            for r in at[~adjusted.usable]:
+                fit_alone(r)
     return out

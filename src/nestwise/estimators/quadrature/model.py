@@ -2,29 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from nestwise.errors import choose
 from nestwise.estimators.estimate import Estimate, Refits
-from nestwise.estimators.excess import allowing_for_excess
 from nestwise.estimators.families import Family, choose_family
 from nestwise.estimators.nested import NestedModel
 from nestwise.estimators.quadrature.bernoulli import batches
 from nestwise.estimators.quadrature.bernoulli.solver import BernoulliSolver
 from nestwise.estimators.quadrature.general.solver import GeneralSolver
-from nestwise.estimators.quadrature.solver import RootCoordinates, Solver
+from nestwise.estimators.quadrature.solver import LEAST_PRECISION, RootCoordinates, Solver
 from nestwise.estimators.single_level.glm import with_constant
-from nestwise.inference.sandwich import BATCH_COV_TYPES, Uncertainty
+from nestwise.inference.cov_types import offered_with
+from nestwise.inference.linearised import Linearised
+from nestwise.inference.scored import ScoredLinearised
 from nestwise.inference.whitening import whiten_nested
 from nestwise.inference.working import Working
 from nestwise.numerics import hermite
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import square_root
-
-_LEAST_PRECISION = 3e-7  # of a row: that of a logit of 15
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,6 +53,7 @@ class QuadratureModel(NestedModel):
     weights: tuple[Floats, ...] | None = None
     fast_path: bool = True
     close_refits: bool = False
+    cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits", "linearised")
 
     @property
     def n_params(self) -> int:
@@ -81,11 +81,18 @@ class QuadratureModel(NestedModel):
             self, optimum.status, optimum.llf, values, cov, optimum.bread, jacobian, point=optimum
         )
 
+    @property
+    def quadrature_levels(self) -> tuple[int, ...]:
+        """The levels that quadrature can take: all of them, unless they have too many effects."""
+        if len(self.blocks) not in hermite.LADDERS:
+            return ()
+        return (0,) if self.clusters is None else (0, 1)
+
     def points(self, estimate: Estimate) -> int:
         return estimate.point.points
 
     def with_points(self, points: int | None) -> Self:
-        if len(self.blocks) in hermite.LADDERS:
+        if self.quadrature_levels:
             return replace(self, n_quad=points)
         return self if self.n_quad == 1 else replace(self, n_quad=1)  # too many effects for more points
 
@@ -105,10 +112,14 @@ class QuadratureModel(NestedModel):
         return self.family.draw(self.draw_linear(values, rng, size) + self.offset, self.own(values), rng)
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
-        if not (self.is_tuned and cov_type in batches.WITHOUT_REFITS):
+        adjusts_weights = self.weights is not None and cov_type in batches.ADJUSTED
+        if not self.is_tuned or cov_type not in batches.WITHOUT_REFITS or adjusts_weights:
             return super().refit(outcomes, cov_type)
         arrays = self.x[None], self.z[None], outcomes, self.starts[None], self.blocks
-        return batches.fit_batch(*arrays, self.n_quad, self.weights).refits(cov_type)
+        out, left = batches.refits(*arrays, self.n_quad, cov_type, self.weights)
+        for r in left:
+            out.fill(r, self.with_outcome(outcomes[r]), cov_type)
+        return out
 
     def effects(self, estimate: Estimate) -> tuple[Floats, ...]:
         effects = self._group_effects(estimate)
@@ -139,15 +150,8 @@ class QuadratureModel(NestedModel):
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         return np.array([self._natural(theta) for theta in self._solver.without(estimate.point, clusters)])
 
-    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
-        return allowing_for_excess(super().uncertainty, estimate, cov_type)
-
-    def between(self) -> int:
-        return super().between() - max(self.family.n_cuts - 1, 0)
-
-    @property
-    def may_be_overdispersed(self) -> bool:
-        return self.family.may_be_overdispersed
+    def linearised(self, estimate: Estimate) -> Linearised:
+        return ScoredLinearised.of(estimate.working, estimate.influence, estimate.cov)
 
     @cached_property
     def _solver(self) -> Solver:
@@ -175,7 +179,7 @@ class QuadratureModel(NestedModel):
         effects = self._group_effects(estimate)[run_codes(self.starts)]
         eta = self.x @ estimate.coef + self.offset + (self.z * effects).sum(axis=1)
         _, _, d2, _ = self.family.eta_derivatives(self.y, eta, self.own(estimate.values))
-        precision = np.maximum(-d2, _LEAST_PRECISION)
+        precision = np.maximum(-d2, LEAST_PRECISION)
         return precision if self.weights is None else precision * self.weights[-1]
 
     def _natural(self, theta: Floats) -> Floats:
@@ -230,16 +234,16 @@ def fit_many(
         Random effects with the same label are correlated.
     n_quad : int, optional
         Points in each dimension. By default they grow until the estimates stop moving.
-    cov_type : {"model", "robust", "jackknife", "auto"}
+    cov_type : {"model", "robust", "cr2", "jackknife", "auto"}
         The jackknife costs up to 60 refits of each replication.
     """
-    choose("cov_type", cov_type, (*BATCH_COV_TYPES, "auto"))
-    blocks = np.asarray(blocks)
+    choose("cov_type", cov_type, ("auto", *QuadratureModel.cov_types))
+    blocks, p, family = np.asarray(blocks), x.shape[2], choose_family("binomial")
     if cov_type in batches.WITHOUT_REFITS:
-        return batches.fit_batch(x, z, y, starts, blocks, n_quad).refits(cov_type)
-    p, family = x.shape[2], choose_family("binomial")
-    out = Refits.empty(len(y), p, p + len(RootCoordinates(blocks).units))
-    for r in range(len(y)):
+        out, left = batches.refits(x, z, y, starts, blocks, n_quad, cov_type)
+    else:
+        out, left = Refits.empty(len(y), p, p + len(RootCoordinates(blocks).units)), np.arange(len(y))
+    for r in left:
         edges = np.unique(starts[r % len(starts)])
         own_x, own_z, own_y = (part[r % len(part)][: edges[-1]] for part in (x, z, y))
         model = QuadratureModel(

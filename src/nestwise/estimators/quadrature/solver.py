@@ -11,6 +11,7 @@ import numpy as np
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import free_pairs, unit_matrices
 
+LEAST_PRECISION = 3e-7  # of a row: that of a logit of 15
 NEAR = 1.0  # a parameter that moves further without one cluster may be running off
 
 

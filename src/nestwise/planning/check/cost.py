@@ -22,7 +22,7 @@ def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) ->
         dense = sum(groups) - max(groups)
         cost = 20 + rows * (0.005 + 5e-6 * squares) + 1e-6 * dense**3
         if points:
-            cost *= 5
+            cost *= 5 + 2 * (points - 1)
     elif not points:  # a Gaussian model, on the statistics of its groups
         by_effects = 0.003 if model.is_tuned else 0.003 * effects**2
         cost = groups[-1] * (by_effects + 7e-5 * squares) * (1 if design.seen is None else 10)

@@ -84,7 +84,7 @@ def _small_errors(trial: Trial, seed: int, explained: set[str]) -> list[Misfit]:
     misfits = []
     for j in np.flatnonzero(failed & open_to_test):
         found = f"the data show {np.sqrt(ratios[j]):.1f} times the model's standard error"
-        misfits.append(Misfit((names[j],), found, "cov_type='jackknife'", ratios[j], only_errors=True))
+        misfits.append(Misfit((names[j],), found, "the default standard errors", ratios[j], only_errors=True))
     return misfits
 
 

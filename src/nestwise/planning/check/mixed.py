@@ -26,9 +26,11 @@ def mixed_trial(fit: Fit) -> Trial:
     """Keep the predictors, and draw new random effects and outcomes."""
     design, model, cov_type = fit.design, fit.estimate.model, fit.options["cov_type"]
     own, notes, methods = "multilevel", [], {"multilevel": Method(model, cov_type)}
-    if (laplace := model.with_points(1)) is not model:  # quadrature is feasible, and Laplace is its rival
-        if model.points(fit.estimate) == 1:
-            own, methods["multilevel"] = "laplace", Method(model.with_points(None), cov_type)
+    laplace = model.with_points(1)
+    if model.points(fit.estimate) > 1:
+        methods["laplace"] = Method(laplace, cov_type)
+    elif laplace is not model and fit.options["n_quad"] == 1:  # quadrature is feasible, and is its rival
+        own, methods["multilevel"] = "laplace", Method(model.with_points(None), cov_type)
         methods["laplace"] = Method(laplace, cov_type)
     if fit.link != "identity":
         notes.append(

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from nestwise import limits
 from nestwise.errors import UsageError, choose, listing
+from nestwise.numerics.shares import share_mcse
 from nestwise.planning.plan.contextual import ContextualScenario
 from nestwise.planning.plan.detectable import effects_to_try
 from nestwise.planning.plan.linear import LinearScenario
@@ -245,6 +246,6 @@ def _simulate(
     # A study whose fit fails detects nothing, so power is a share of all replications.
     power, _, used = performance(values, truth, alpha)[:, MEASURES.index("power")].T
     power = np.nan_to_num(power) * used / reps
-    measures[:, POWER], errors[:, POWER] = power, np.sqrt(power * (1 - power) / reps)
+    measures[:, POWER], errors[:, POWER] = power, share_mcse(power, reps)
     boundary = at_95[0, MEASURES.index("boundary_rate"), 0]
     return SimulatedDesign(design, stage, reps, measures, errors, boundary, unusable=1 - used.min() / reps)

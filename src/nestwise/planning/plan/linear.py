@@ -8,13 +8,14 @@ import numpy as np
 
 from nestwise import limits
 from nestwise.errors import choose
-from nestwise.estimators.linear.estimator import fit_many
-from nestwise.inference.sandwich import BATCH_COV_TYPES
+from nestwise.estimators.linear.estimator import LinearModel, fit_many
 from nestwise.numerics.arrays import Integers
 from nestwise.planning.plan.arms import Arms
 from nestwise.planning.plan.scenario import (
+    CR2,
     Approximation,
     block_size,
+    cr2_df,
     describe_tests,
     planned_terms,
     slope_variance,
@@ -44,9 +45,9 @@ class LinearScenario:
         allocation: float | None = None,
         r2: Any = None,
         dropout: Any = None,
-        cov_type: str = "model",
+        cov_type: str = "auto",
     ) -> None:
-        choose("cov_type", cov_type, BATCH_COV_TYPES)
+        choose("cov_type", cov_type, ("auto", *LinearModel.cov_types))
         three_levels = isinstance(icc, list | tuple)
         if three_levels:
             variances = tuple(three_shares("icc", icc)[::-1].tolist())
@@ -79,6 +80,7 @@ class LinearScenario:
         fixed = [*slopes, *self.population.covariates]
         self.fit = partial(_fit, fixed, varying, three_levels, cov_type)
         self.jackknife = cov_type == "jackknife"
+        self.adjusted = cov_type in CR2
         self.t_tests = cov_type != "robust"
         if self.jackknife:
             self.reps = 1000
@@ -142,6 +144,8 @@ class LinearScenario:
         for term in self.terms:
             tested_inside = term in inner_df and term != truth.varying and not self.jackknife
             df.append(np.maximum(inner_df[term], top_df) if tested_inside else top_df)
+        if self.adjusted:
+            df = [cr2_df(top_df + 2, term, self.arms) for term in self.terms]
         return Approximation.unbiased(se, np.stack(df, axis=1), top)
 
     def study(self, condition: Condition) -> Study:

@@ -14,6 +14,8 @@ from nestwise.planning.plan.space import SizeRange
 from nestwise.planning.plan.targets import number
 from nestwise.simulation.study import Condition, Study
 
+CR2 = ("auto", "cr2")  # what the default of a mixed model is called
+
 
 @dataclass(frozen=True)
 class Approximation:
@@ -140,9 +142,19 @@ def typical_sizes(mean: Floats, spread: float) -> Floats:
     return mean + np.floor(spread * mean) * np.linspace(-0.8, 0.8, 5)[:, None]
 
 
+def cr2_df(clusters: Floats, term: str, arms: Arms) -> Floats:
+    """Return about the degrees of freedom that CR2 gives a `term`."""
+    if term not in ("z", "x:z"):
+        return clusters - 1
+    # The sum of the clusters' squared shares of the information is z's kurtosis over their number.
+    spread = arms.share * (1 - arms.share)
+    kurtosis = (1 - 3 * spread) / spread if "z" in arms.binary else 3 * clusters / (clusters + 4)
+    return np.maximum((clusters - 2) / kurtosis, 1.5)
+
+
 def describe_tests(cov_type: str, t_tests: bool) -> str:
     """Name the planned tests, as in "model-based t tests"."""
-    errors = "model-based" if cov_type == "model" else cov_type
+    errors = {"model": "model-based", **dict.fromkeys(CR2, "cluster-robust (CR2)")}.get(cov_type, cov_type)
     return f"{errors} {'t' if t_tests else 'z'} tests"
 
 

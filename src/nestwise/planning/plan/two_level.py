@@ -12,14 +12,14 @@ from scipy import optimize, special
 from nestwise import limits
 from nestwise.errors import choose
 from nestwise.estimators import edv
-from nestwise.estimators.estimate import MANY
-from nestwise.inference.sandwich import BATCH_COV_TYPES
+from nestwise.estimators.quadrature.model import QuadratureModel, fit_many
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.planning.plan.arms import Arms
-from nestwise.planning.plan.logistic import LogisticTest
 from nestwise.planning.plan.scenario import (
+    CR2,
     Approximation,
     block_size,
+    cr2_df,
     describe_tests,
     planned_terms,
     slope_variance,
@@ -58,7 +58,7 @@ class TwoLevelScenario:
         if cov_type is None:
             cov_type = "auto" if logistic else "model"
         choose("method", method, edv.WEIGHTINGS)
-        choose("cov_type", cov_type, ("auto", *BATCH_COV_TYPES) if logistic else edv.IN_BATCHES)
+        choose("cov_type", cov_type, ("auto", *QuadratureModel.cov_types) if logistic else edv.IN_BATCHES)
         if logistic:
             self.terms = planned_terms(effects, terms, TERMS, null=1.0)
         else:
@@ -92,7 +92,8 @@ class TwoLevelScenario:
         )
 
         self.jackknife = cov_type == "jackknife"
-        self.t_tests = not logistic or cov_type in ("auto", "jackknife")
+        self.adjusted = logistic and cov_type in CR2
+        self.t_tests = not logistic or self.adjusted or self.jackknife
         self.facts: dict[str, str] = {}
         population = f"ICC {icc:.3g}"
         if self.random_slope:
@@ -108,16 +109,14 @@ class TwoLevelScenario:
 
     def _plan_logistic(self, fitted: list[str], cov_type: str) -> None:
         """Set the analysis, the sizes that it allows and the replications that it can afford."""
-        self.fit: Any = LogisticTest(tuple(fitted), self.random_slope, cov_type, self.arms)
+        self.fit: Any = partial(_logistic, fitted, self.random_slope, cov_type)
         least = 3 if self.random_slope else 2
         self.levels = [SizeRange(5, 20_000, (10, 2000)), SizeRange(least, 1_000_000, (least, 200))]
         self.most_drawn = (2, limits.PLANNED_BINARY_ROWS)
         self.reps = 1000 if self.jackknife else 2000
         formula = f"y ~ {' + '.join(fitted)} + ({'1 + x' if self.random_slope else '1'} | group)"
-        tests = "default tests" if cov_type == "auto" else describe_tests(cov_type, self.t_tests)
+        tests = describe_tests(cov_type, self.t_tests)
         self.facts["Analysis"] = f"{formula}, logistic, by quadrature, {tests}"
-        if cov_type == "auto":
-            self.facts["Default tests"] = self.fit.describe()
 
     def _plan_two_steps(self, method: str, cov_type: str) -> None:
         """Do the same for two steps, where even the smallest group needs four rows."""
@@ -165,10 +164,8 @@ class TwoLevelScenario:
 
         x_tested_inside = not (self.random_slope or self.jackknife)
         df = [groups * (size - 1) - 1 if x_tested_inside and t == "x" else groups - 2 for t in self.terms]
-        if self.logistic and self.fit.cov_type == "auto":
-            few, inflation = groups < MANY, self.fit.inflation(groups, self.terms)
-            se = se * np.where(few[:, None], inflation**0.25, 1)  # the sandwich's own bias undoes the rest
-            df = [np.where(few, groups - 2, 1e4)] * len(df)
+        if self.adjusted:
+            df = [cr2_df(groups, term, self.arms) for term in self.terms]
         return Approximation.unbiased(se, np.stack(df, axis=1), np.minimum(groups, groups * size / residual))
 
     def study(self, condition: Condition) -> Study:
@@ -195,6 +192,14 @@ def _intercept(prevalence: float | None, variance: float) -> float:
     effects = math.sqrt(variance) * _NODES
     reach = 10 + effects[-1]
     return float(optimize.brentq(lambda a: special.expit(a + effects).mean() - share, -reach, reach))
+
+
+def _logistic(
+    terms: list[str], random_slope: bool, cov_type: str, condition: Condition, samples: Samples
+) -> Estimates:
+    x, z = samples.design(terms), samples.design(["x"] if random_slope else [])
+    fits = fit_many(x, z, samples.y, samples.starts, np.zeros(z.shape[-1], np.int64), cov_type=cov_type)
+    return Estimates(terms, fits.coef[:, 1:], fits.se[:, 1:], fits.status, fits.df[:, 1:])
 
 
 def _two_steps(method: str, cov_type: str, condition: Condition, samples: Samples) -> Estimates:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from nestwise.numerics.shares import share_mcse
 from nestwise.studies import cells
 from nestwise.studies.cells import averages, cell, contrast
 from nestwise.studies.contextual.design import MOST_ROWS, SIZES, published
@@ -164,7 +165,7 @@ def _tends(measure: str, larger: str, found: ContextualFindings) -> Judgement:
     )
     unequal = wide.query("latent != manifest")
     share = (unequal[larger] == unequal.max(axis=1)).mean()
-    error = math.sqrt(share * (1 - share) / len(unequal))
+    error = share_mcse(share, len(unequal))
     return bounded(cell(share, error), 0.5, math.inf, "it higher at {} of the points where the two differ")
 
 

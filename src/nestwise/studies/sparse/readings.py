@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nestwise.numerics.shares import share_mcse
 from nestwise.simulation.results import Simulation
 from nestwise.simulation.runner import simulate
 from nestwise.studies.readings import PRECISE, chosen
@@ -145,5 +146,5 @@ def _summary(run: Simulation, boundary: bool) -> pd.DataFrame:
         on_boundary = table["measure"] == "boundary_rate"
         rate = table.loc[failed, "value"].to_numpy() + table.loc[on_boundary, "value"].to_numpy()
         table.loc[failed, "value"] = rate
-        table.loc[failed, "mcse"] = np.sqrt(rate * (1 - rate).clip(0) / run.reps)
+        table.loc[failed, "mcse"] = share_mcse(rate, run.reps)
     return table.assign(paper_mcse=table["mcse"] * math.sqrt(run.reps / REPS))

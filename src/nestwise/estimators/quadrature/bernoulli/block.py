@@ -30,12 +30,14 @@ def fit_block(
     points: Integers,
     near: Floats,
     near_information: Floats,
+    by_group: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Integers, Integers]:
     """Fit each replication on orthonormal columns, so that no predictor's origin or scale matters.
 
     `x`, `z`, `y`, `starts` and both weights have a first axis of replications, or of 1 for all. `near` is
     empty, or else (reps, k): the starts of refits, which differ only in their weights. `near_information`
-    (k, k) is then a guess of their information.
+    (k, k) is then a guess of their information. Unless `by_group` (reps, groups, k + q) is empty, it gets
+    each group's score and then its modes.
 
     Returns
     -------
@@ -82,6 +84,10 @@ def fit_block(
             for a in range(k):
                 for b in range(k):
                     meat[r, a, b] += out.scores[j, a] * out.scores[j, b]
+        if len(by_group):
+            for j in range(groups):
+                for a in range(k + q):
+                    by_group[r, j, a] = out.scores[j, a] if a < k else modes[j, a - k]
     return theta, information, meat, back_x, back_z, llf, codes, used
 
 
