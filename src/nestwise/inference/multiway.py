@@ -75,7 +75,7 @@ class Multiway:
     @cached_property
     def _parts(self) -> list[tuple[BiasReduced, Floats, Floats]]:
         """Each grouping's adjustment, the sandwich that the model expects, and the excess over that."""
-        parts = []
+        parts: list[tuple[BiasReduced, Floats, Floats]] = []
         for way in self.ways:
             adjusted, expected = way.bias_reduced(), way.working.basis.T @ way.working.basis
             scores = adjusted.scores(way.residuals)

@@ -20,7 +20,7 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
     n_quad : int
         The quadrature points in each dimension, at the end. 1 is the Laplace approximation.
     integrated : tuple of str
-        The groupings that got those points, if they are more than 1. The others got the Laplace approximation.
+        The groupings that got quadrature. Any others got the Laplace approximation.
     """
 
     n_quad: int
@@ -64,9 +64,8 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
             facts[f"Median {self.wording.ratio} ratio"] = ratios
         points = f"adaptive quadrature, {self.n_quad} points for each random effect"
         if len(self.integrated) < len(self.design.levels):
-            points = (
-                f"adaptive quadrature, {self.n_quad} points, for {', '.join(self.integrated)}; else Laplace"
-            )
+            points = f"adaptive quadrature with {self.n_quad} points for {', '.join(self.integrated)}"
+            points += ", and the Laplace approximation for the rest"
         return facts | {"Integration": points if self.integrated else "Laplace approximation"}
 
     def _tables(self) -> dict[str, pd.DataFrame]:

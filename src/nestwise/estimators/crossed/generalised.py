@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import linalg
@@ -108,7 +108,7 @@ class LaplaceModel(CrossedModel):
         return optimum
 
     def _refined(self, laplace: search.Optimum) -> tuple[Self, search.Optimum]:
-        """Add quadrature points until the estimates stop moving. Return that rule's model, and its maximum."""
+        """Add quadrature points until the estimates stop moving. Return that model, and its maximum."""
         point, cov = laplace.point, laplace.covariance()
 
         def moved(points: int) -> float:
@@ -131,11 +131,9 @@ class LaplaceModel(CrossedModel):
         raise NoEstimate(status.NOT_CONVERGED)
 
     def _with_rule(self, points: int) -> Self:
-        return (
-            self
-            if points == self.rule
-            else self._sharing(replace(self, rule=points), "_basis", "_standard_z")
-        )
+        if points == self.rule:
+            return self
+        return self._sharing(replace(self, rule=points), "_basis", "_standard_z")
 
     def loglik(self, values: Floats) -> float:
         p, own = len(self._surface.x), self.family.own_of(values, self.n_coef)
@@ -180,21 +178,17 @@ class LaplaceModel(CrossedModel):
     def _surface(self) -> LaplaceSurface:
         x, offset = np.ascontiguousarray(self._basis.columns.T), np.broadcast_to(self.offset, len(self.y))
         weights = None if self.weights is None else self._overall[-1]
-        return self._by_rule(
-            self._layout, self._roots, self._weighted_z, x, self.y, offset, self.family, weights
-        )
-
-    def _by_rule(self, *arguments: Any) -> LaplaceSurface:
-        return (
-            LaplaceSurface(*arguments) if self.rule == 1 else SmallGroupsSurface(*arguments, points=self.rule)
-        )  # type: ignore[misc]
+        arrays = self._weighted_z, x, self.y, offset
+        if self.rule == 1:
+            return LaplaceSurface(self._layout, self._roots, *arrays, self.family, weights)
+        return SmallGroupsSurface(self._layout, self._roots, *arrays, self.family, weights, self.rule)
 
     def _surface_of(self, rows: Integers) -> LaplaceSurface:
         whole = self._surface
         z, x, y, offset = (part[..., rows] for part in (whole.z, whole.x, whole.y, whole.offset))
         weights = None if whole.weights is None else whole.weights[rows]
         layout, family = self._layout.take(rows), self.family.take(rows)
-        return self._by_rule(layout, self._roots, z, x, y, offset, family, weights)
+        return replace(whole, layout=layout, z=z, x=x, y=y, offset=offset, family=family, weights=weights)
 
     def _values(self, point: LaplacePoint) -> Floats:
         fixed = self._basis.back @ np.append(point.position[: len(self._surface.x)], point.own)

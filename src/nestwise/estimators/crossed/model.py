@@ -100,7 +100,7 @@ class CrossedModel(Model):
         return self._sharing(super().with_outcome(outcome))
 
     def _sharing(self, other: Self, *more: str) -> Self:
-        """Hand what is cached of the groupings, and any `more` by name, to an `other` model that has them too."""
+        """Hand what is cached of the groupings, and any `more` by name, to an `other` model."""
         for name in ("pairs", "_layout", "_roots", "_top", *more):
             vars(other)[name] = getattr(self, name)
         return other

@@ -7,8 +7,8 @@ linear predictor without t, and the other symbols of `laplace`,
     F(xi) = sum over the groups of log of the integral of exp(sum(l(xi + u t))) phi(t) dt,       (1)
     L = F - v'v / 2 - (log det H - sum over the groups of log h) / 2,    at the mode of v.       (2)
 
-E is the mean over a group's t given its rows. H has W = -E l'', and h = 1 + sum(W u^2) is the group's own entry
-of it. So the determinant is that of F's curvature in v, with Cov(l') put as if t were normal.
+E is the mean over a group's t given its rows. H has W = -E l'', and h = 1 + sum(W u^2) is the group's own
+entry of it. So the determinant is that of F's curvature in v, with Cov(l') put as if t were normal.
 
 The mode solves U' E l' = v.                                                                     (3)
 
@@ -83,17 +83,16 @@ class SmallGroupsPoint(LaplacePoint):
         for _ in range(MOST_STEPS):
             found = self._found
             self._by_row = found.chances.take(layout.first, axis=1)
-            self.first, self.precision = (
-                self._mean(found.terms[1]),
-                Precision(layout, u, -self._mean(found.terms[2])),
-            )
+            self.first = self._mean(found.terms[1])
+            self._weights = -self._mean(found.terms[2])
+            self.precision = Precision(layout, u, self._weights)
             step = self._solve(layout.collect(u, self.first) - found.modes, 1e-4)
             change = layout.spread(self._other_loadings, step)
             size = np.abs(change).max()
             if size < EXACT or last_size / 2 < size < 1e-6:  # the latter where only rounding is left
                 self.modes, self.eta = found.modes + step, self._mean(found.eta)
                 self.first = self.first + self._response(change)
-                self._penalised = found.penalised - self._powers @ np.log(self._own_precision)
+                self._penalised = found.penalised - float(self._powers @ np.log(self._own_precision))
                 return
             self._found, last_size = self._shortened(fixed, step, size), size
         raise np.linalg.LinAlgError("The conditional modes were not found.")
@@ -134,7 +133,7 @@ class SmallGroupsPoint(LaplacePoint):
         is_last = False
         for _ in range(4 * MOST_STEPS):
             _, slopes, second, _ = self._log_densities(xi + u * t[groups])
-            curvature = 1 - np.bincount(groups, second * u**2)
+            curvature = 1 - sum_by(groups, second * u**2, len(t))
             if is_last:
                 break
             step = (np.bincount(groups, slopes * u) - t) / curvature
@@ -158,7 +157,7 @@ class SmallGroupsPoint(LaplacePoint):
     def _response(self, change: Floats) -> Floats:
         """Return how E l' changes with a `change` (rows,) of xi, by (4)."""
         slopes = self._found.terms[1]
-        return self._mean(slopes * self._deviation(slopes * change)) - self.precision.weights * change
+        return self._mean(slopes * self._deviation(slopes * change)) - self._weights * change
 
     def _solve(self, right: Floats, tolerance: float) -> Floats:
         """Solve with the true curvature in v, by conjugate gradients on its approximation in H."""
@@ -177,7 +176,7 @@ class SmallGroupsPoint(LaplacePoint):
     @property
     def _own_precision(self) -> Floats:
         """Each group's h."""
-        return 1 + np.bincount(self.surface.layout.first, self.precision.weights * self._loading**2)
+        return 1 + sum_by(self.surface.layout.first, self._weights * self._loading**2, len(self._powers))
 
     @cached_property
     def _by_own(self) -> Floats:
@@ -190,7 +189,7 @@ class SmallGroupsPoint(LaplacePoint):
 
     @cached_property
     def _terms(self) -> Derivatives:
-        return Derivatives(*self._mean(self._found.terms), by_own=self._mean(self._by_own))
+        return Derivatives._make([*self._mean(self._found.terms), self._mean(self._by_own)])
 
     @cached_property
     def _rows(self) -> RowDerivatives:

@@ -10,6 +10,8 @@ from nestwise.numerics.arrays import Floats, Integers
 from nestwise.simulation.populations.estimates import marginal_slopes, observed_rates
 
 EQUAL, UNEQUAL = 12, (3, 60)  # rows in a cluster
+MANY = 15  # clusters
+PAIR_SD = 1.5  # on the scale of the log odds
 TRIALS = 10  # in a row of proportions
 RESPONDENTS = 200  # in each half of a cluster that gives a marginal effect
 WITHIN, BETWEEN = 0.3, 0.6  # the slopes of x
@@ -24,6 +26,7 @@ class HardDesign:
     treated: int
     unequal: bool = False
     icc: float = 0.2
+    size: int = EQUAL  # of equal clusters
 
     @property
     def name(self) -> str:
@@ -32,14 +35,14 @@ class HardDesign:
         return name if self.icc == HardDesign.icc else f"{name}, ICC {self.icc:g}"
 
     @property
-    def balanced(self) -> bool:
-        """Whether the clusters are of one size, and half of them treated."""
-        return not self.unequal and abs(2 * self.treated - self.clusters) <= 1
+    def is_easy(self) -> bool:
+        """Whether there are `MANY` clusters of one size, and half of them are treated."""
+        return self.clusters >= MANY and not self.unequal and abs(2 * self.treated - self.clusters) <= 1
 
     @property
     def sizes(self) -> Integers:
         """The rows of each cluster."""
-        smallest, largest = UNEQUAL if self.unequal else (EQUAL, EQUAL)
+        smallest, largest = UNEQUAL if self.unequal else (self.size, self.size)
         return np.geomspace(smallest, largest, self.clusters).round().astype(np.int64)
 
     @property
@@ -71,6 +74,10 @@ class HardDesign:
         """Add ``x`` and a ``rater``, who is crossed with the clusters: their rows go to 12 raters in turn."""
         return self.rows_with_x().assign(rater=np.arange(len(self.codes)) % EQUAL)
 
+    def rows_with_pairs(self) -> pd.DataFrame:
+        """Add ``x`` and a ``pair``: groups of two rows, which are drawn at random from all clusters."""
+        return self.rows_with_x().assign(pair=np.random.default_rng(0).permutation(len(self.codes)) // 2)
+
     def effects(self, rng: np.random.Generator, size: int, residual: float) -> Floats:
         """Draw each row's cluster effect (size, rows), of a variance that has the ICC beside `residual`."""
         spread = np.sqrt(residual * self.icc / (1 - self.icc))
@@ -79,9 +86,7 @@ class HardDesign:
 
 DESIGNS = (
     HardDesign(8, 4),
-    HardDesign(9, 4, unequal=True),
     HardDesign(15, 2),
-    HardDesign(16, 8),
     HardDesign(24, 4, unequal=True),
     HardDesign(30, 15, icc=0.02),
     HardDesign(100, 10, unequal=True, icc=0.05),
@@ -133,6 +138,14 @@ def rated_normal(design: HardDesign, rng: np.random.Generator, size: int) -> Flo
 def rated_counts(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:
     """Draw Poisson counts of about 5, with crossed raters."""
     return rng.poisson(5 * np.exp(_rater_effects(design, rng, size, 1.0))).astype(float)
+
+
+def paired_binary(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:
+    """Draw a binary outcome on which x acts, and the pairs of `rows_with_pairs` have large effects."""
+    rows = design.rows_with_pairs()
+    odds = design.effects(rng, size, np.pi**2 / 3) + WITHIN * rows["x"].to_numpy()
+    odds += rng.normal(0, PAIR_SD, (size, len(rows) // 2))[:, rows["pair"]]
+    return rng.binomial(1, special.expit(odds)).astype(float)
 
 
 def with_covariate(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:

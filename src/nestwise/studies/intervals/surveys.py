@@ -11,7 +11,7 @@ from nestwise.models.lmm import lmm
 from nestwise.models.results import Fit
 from nestwise.simulation.runner import simulate
 from nestwise.simulation.study import Condition, Study
-from nestwise.studies.intervals.contests import LEAST, allowance
+from nestwise.studies.intervals.verdicts import judged
 
 SCHOOLS, ICC = 30, 0.2
 PUPILS, LESS, MORE = 40, 0.25, 0.75  # in a school; the chances of a unit above and below its mean
@@ -66,19 +66,14 @@ def survey_studies() -> list[Study]:
 
 
 def survey_coverage(reps: int, seed: int) -> pd.DataFrame:
-    """Return a row for each situation, term and method, with its coverage, bias and whether it `holds`.
-
-    FIML and its jackknife are the slower, so that study gets three fifths of the `reps`.
-    """
+    """Return a row for each situation, term and method, with its coverage, bias and verdict."""
     parts = []
-    for study, share in zip(survey_studies(), (1.0, 0.6), strict=True):
-        own = max(round(share * reps), 2)
-        summary = simulate(study, own, seed, store=False, progress=False).summary()
+    for study in survey_studies():
+        summary = simulate(study, reps, seed, store=False, progress=False).summary()
         summary = summary.set_index(["term", "method"])
         mean = summary[summary["measure"] == "mean"]
         bias = mean["value"] - mean.index.get_level_values("term").map(TRUTH)
         rows = summary[summary["measure"] == "coverage"].rename(columns={"value": "coverage"})
         parts.append(rows.assign(bias=bias, bias_mcse=mean["mcse"], situation=study.name).reset_index())
     table = pd.concat([part.sort_values("term", kind="stable") for part in parts], ignore_index=True)
-    table["holds"] = table["coverage"] >= LEAST - allowance(0.95, table)
-    return table[["situation", "term", "method", "coverage", "mcse", "bias", "bias_mcse", "n_used", "holds"]]
+    return judged(table[["situation", "term", "method", "coverage", "mcse", "bias", "bias_mcse", "n_used"]])

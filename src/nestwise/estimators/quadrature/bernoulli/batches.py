@@ -49,7 +49,7 @@ class Batch(NamedTuple):
         jacobian[:, :p, :p] = back_x
         jacobian[:, p:, p:] = root.jacobian(theta[:, p:], back_z)
         lever = jacobian @ np.linalg.inv(self.information[good])
-        cov = lever @ jacobian.mT
+        cov: Floats = lever @ jacobian.mT
         if cov_type == "robust":
             cov = sandwich(lever, self.meat[good])
         elif cov_type in ADJUSTED:
