@@ -123,7 +123,7 @@ def mixed_model(
     """Return what fits a multilevel model of any family to a table. An empty `cov_type` is the default."""
     options: dict[str, Any] = weighting | ({"cov_type": cov_type} if cov_type else {})
     if family == "gaussian":
-        return partial(lmm, formula, **options)
+        return partial(lmm, formula, **options)  # type: ignore[return-value]  # it has random terms
     return partial(glmm, formula, family=family, link=link, **options)
 
 

@@ -66,7 +66,9 @@ class Check:
         for name in _MEASURES:
             table[name], table[f"{name}_mcse"] = long.loc[name, "value"], long.loc[name, "mcse"]
         table["n_used"] = mean["n_used"]
-        faults = simulated_faults(table, long.loc["empirical_se", "value"].reindex(rows))
+        faults = simulated_faults(
+            table, long.loc["empirical_se", "value"].reindex(rows), self.simulation.reps
+        )
         return table.assign(
             verdict=list(map(self._verdict, rows, faults, table["n_used"], table["coverage"]))
         )
