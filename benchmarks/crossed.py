@@ -31,14 +31,20 @@ def ratings() -> Comparison:
     code = "result <- lapply(lme4::InstEval[c('y', 'service', 's', 'd', 'dept')], as.integer)"
     data = pd.DataFrame(in_r(code, pd.DataFrame({"unused": [0]})))
     data = data.astype(dict.fromkeys(["s", "d", "dept"], str)).astype({"y": float})
-    fits = partial(nw.lmm, _RATINGS, data, reml=False), partial(glmm.fit, data, _RATINGS, reml=False)
+    fits = (
+        partial(nw.lmm, _RATINGS, data, reml=False, cov_type="model"),
+        partial(glmm.fit, data, _RATINGS, reml=False),
+    )
     return against_glmm("nw.lmm on InstEval, 73,421 ratings by 2,972 students of 1,128 lecturers", *fits, 1.5)
 
 
 def items() -> Comparison:
     data = nw.datasets.load("verbagg")
     data = data.assign(r2=(data["r2"] == "Y").astype(float), id=data["id"].astype(str))
-    fits = partial(nw.glmm, _ITEMS, data), partial(glmm.fit, data, _ITEMS, "binomial")
+    fits = (
+        partial(nw.glmm, _ITEMS, data, n_quad=1, cov_type="model"),
+        partial(glmm.fit, data, _ITEMS, "binomial"),
+    )
     return against_glmm("nw.glmm on VerbAgg, 316 persons by 24 items", *fits, 2.5)
 
 

@@ -42,7 +42,7 @@ def sample(rows: int, formula: str, size: int, seed: int = 0) -> pd.DataFrame:
 
 
 def ours(formula: str, data: pd.DataFrame) -> float:
-    fit = nw.lmm(formula, data, reml=False)
+    fit = nw.lmm(formula, data, reml=False, cov_type="model")
     fit.cov_params()
     return fit.llf
 

@@ -15,7 +15,7 @@ def pupils():
 
 @pytest.fixture(scope="session")
 def full(pupils):
-    return nw.lmm("y ~ x * z + kind + (1 + x | school)", pupils)
+    return nw.lmm("y ~ x * z + kind + (1 + x | school)", pupils, cov_type="model")
 
 
 @pytest.fixture(scope="session")

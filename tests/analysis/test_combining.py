@@ -15,7 +15,7 @@ FORMULA = "pv ~ x + z + kind + (1 | school)"
 def fits(pupils):
     squares = (pupils.index.to_numpy() + 1.0) ** 2
     values = (pupils["y"] + np.sin(m * squares) + 0.1 * m * pupils["z"] for m in range(1, 6))
-    return [nw.lmm(FORMULA, pupils.assign(pv=pv)) for pv in values]
+    return [nw.lmm(FORMULA, pupils.assign(pv=pv), cov_type="model") for pv in values]
 
 
 def with_df(fits, df):
@@ -52,7 +52,7 @@ def test_unlike_fits_are_refused(fits, pupils):
     for other, message in [
         (nw.lmm("pv ~ x + kind + (1 | school)", data), "different terms.*'z'"),
         (nw.lmm(FORMULA, data, reml=False), "their model"),
-        (nw.lmm(FORMULA, data.iloc[1:]), "number of rows"),
+        (nw.lmm(FORMULA, data.iloc[1:], cov_type="model"), "number of rows"),
         (None, "two or more fits"),
     ]:
         with pytest.raises(nw.DataError, match=message):

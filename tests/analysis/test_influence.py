@@ -20,7 +20,8 @@ def test_influence_is_that_of_refits():
     fit = call(DATA)
     change, found = fit.params - call(DATA[DATA["school"] != 5]).params, fit.influence().loc[5]
     assert_allclose(found.filter(like="dfbetas"), change / fit.bse, rtol=1e-4)
-    assert found["cooks_d"] == pytest.approx(change @ np.linalg.solve(fit.cov, change) / 3, rel=1e-4)
+    modelled = fit.estimate.cov[:3, :3]
+    assert found["cooks_d"] == pytest.approx(change @ np.linalg.solve(modelled, change) / 3, rel=1e-4)
     alone = nw.lmm("y ~ x + I(school == 5) + (1 | school)", DATA).influence()["cooks_d"]
     assert list(alone.index[alone.isna()]) == [5]
 

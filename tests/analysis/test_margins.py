@@ -16,7 +16,7 @@ def test_slopes_and_margins_match_emmeans(pupils, full, r):
     assert list(slopes) == list(full.tidy()) and slopes.index.name == "z"
     assert_allclose(slopes[SHOWN], r["slopes"], rtol=2e-5)
     assert_allclose(full.margins(at={"x": [0, 1], "z": [-1, 1]})[SHOWN], r["margins"], rtol=2e-5)
-    curved = nw.lmm("y ~ x * kind + I(x**2) + z + (1 + x | school)", pupils)
+    curved = nw.lmm("y ~ x * kind + I(x**2) + z + (1 + x | school)", pupils, cov_type="model")
     assert_allclose(curved.slopes("x", at={"x": 1, "kind": list("abc")})[SHOWN], r["curved"], rtol=2e-5)
 
 

@@ -15,7 +15,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::nestwise.errors.BoundaryWarning
 
 def test_quadrature_and_laplace_are_compared_by_one_approximation(case):
     data = case("compare_laplace")
-    small, large = (nw.glmm(f"y ~ x + (1 | subj){more}", data, **MODEL) for more in ("", " + (1 | item)"))
+    small, crossed = nw.glmm("y ~ x + (1 | subj)", data, **MODEL), "y ~ x + (1 | subj) + (1 | item)"
+    by_quadrature = nw.compare(small, nw.glmm(crossed, data)).iloc[1]
+    assert by_quadrature["likelihood"] == "ML" and by_quadrature["p_value"] < 0.001
+    large = nw.glmm(crossed, data, n_quad=1)
     row = nw.compare(small, large).iloc[1]
     assert row["statistic"] == pytest.approx(11.471, abs=0.002) and row["likelihood"] == "ML, Laplace"  # lme4
     assert row["p_value"] == pytest.approx(0.0007 / 2, abs=0.00003)  # on the boundary, half of lme4's
@@ -198,7 +201,7 @@ def test_the_cumulative_icc_is_the_correlation_of_two_members():
 
 
 def test_the_interval_for_a_new_group_has_no_more_df_than_the_groups():
-    fit, far = nw.lmm("y ~ v + (1 | school)", DATA), pd.DataFrame({"v": [30.0]})
+    fit, far = nw.lmm("y ~ v + (1 | school)", DATA, **MODEL), pd.DataFrame({"v": [30.0]})
     assert fit.contrast("Intercept + 30 * v")["df"].iloc[0] > 100
     row = fit.predict_interval(far, kind="group").iloc[0]
     assert (row["upper"] - row["estimate"]) / row["se"] == pytest.approx(stats.t.ppf(0.975, 20 - 2))

@@ -46,7 +46,7 @@ def fit(model, fixed, random, options):
     terms = f"{fixed} + {random or '(1 | school)'}"
     if model == "lmm":
         return nw.lmm(f"y ~ {terms}", DATA, **options)
-    return nw.glmm(f"event ~ {terms}", DATA, **{"cov_type": "model"} | options)
+    return nw.glmm(f"event ~ {terms}", DATA, **options)
 
 
 def test_every_row_is_tried_and_every_refusal_has_a_reason():

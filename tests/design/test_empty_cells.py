@@ -31,7 +31,7 @@ def test_the_linear_model_is_that_of_lme4(data, oracle):
     fit = nw.lmm("y ~ f * h + (1 | g)", data)
     assert fit.llf == pytest.approx(-408.472, abs=5e-4)
     assert_as_in_lme4(fit, oracle("empty_cells")["linear"])
-    assert_allclose(fit.bse, oracle("empty_cells")["linear"]["se"], rtol=LME4)
+    assert_allclose(fit.model_bse, oracle("empty_cells")["linear"]["se"], rtol=LME4)
     empty = fit.design.fixed.empty_cells
     assert (empty.cells, empty.left_out, empty.confounded) == (("f = c with h = v",), ("f[T.c]:h[T.v]",), ())
 

@@ -42,17 +42,6 @@ def test_a_treated_minority_lowers_the_degrees_of_freedom():
     assert nw.pooled("y ~ treated", trial(24, 12), cluster="g", cov_type="jackknife").df.tolist() == [23, 23]
 
 
-def test_a_logistic_default_says_which_method_it_used():
-    few, many = (nw.glmm("event ~ treated + (1 | g)", trial(groups, groups // 2)) for groups in (14, 80))
-    assert (few.cov_type, many.cov_type) == ("jackknife", "model")
-    assert "jackknife" in str(few) and few.df.max() == 13 and np.isinf(many.df).all()
-
-    data = trial(14, 1, seed=1)
-    lone, model = (nw.glmm("event ~ treated + (1 | g)", data, cov_type=kind) for kind in ("auto", "model"))
-    assert lone.cov_type == "widened" and "no jackknife" in lone.notes[0]
-    assert_allclose([lone.bse, lone.df], [model.bse * np.sqrt(14 / 12), [12, 12]])
-
-
 def test_step_two_takes_the_jackknife_when_the_errors_are_very_unequal():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"b": rng.normal(0, 3, 10), "z": rng.normal(size=10), "lone": np.arange(10) == 0})

@@ -123,9 +123,10 @@ def test_whole_weights_repeat_rows_groups_and_clusters(family):
 
 @each_family
 @pytest.mark.parametrize("groups", ["(1 | g)", "(1 + x | g)", "(1 | school/g)"])
-def test_the_default_jackknife_equals_refitting(family, groups):
+def test_the_jackknife_equals_refitting(family, groups):
     data, formula = draw(15 if "/" in groups else 8), f"{fixed(family)} + {groups}"
-    fit, top = quietly(nw.glmm, formula, data, family), data["school" if "/" in groups else "g"]
+    fit = quietly(nw.glmm, formula, data, family, cov_type="jackknife")
+    top = data["school" if "/" in groups else "g"]
     others = [quietly(nw.glmm, formula, data[top != t], family, cov_type="model").params for t in set(top)]
     expected = np.sqrt((len(others) - 1) * np.mean(np.square(others - fit.params.to_numpy()), axis=0))
     assert fit.cov_type == "jackknife"
@@ -224,7 +225,7 @@ def test_counts_of_events_give_the_fit_of_one_row_for_each_trial():
     assert_allclose(short.resid + short.fittedvalues, herds.incidence / herds["size"])
 
 
-def test_overdispersed_counts_get_errors_that_allow_for_it_or_no_fit():
+def test_overdispersed_counts_get_errors_that_allow_for_it():
     data, formula = draw(20, 30), fixed("poisson") + " + (1 | g)"
     default, trusting = (nw.glmm(formula, data, "poisson", cov_type=kind) for kind in ("auto", "model"))
     assert (
@@ -233,8 +234,6 @@ def test_overdispersed_counts_get_errors_that_allow_for_it_or_no_fit():
         and "too small" in str(trusting)
     )
     assert nw.pooled(fixed("poisson"), data, "poisson").cov_type == "hc2"
-    with pytest.raises(nw.DataError, match="'negbin'"):
-        nw.glmm(formula + " + I(g == 3)", data, "poisson")  # which leaves no jackknife
     proper = data.assign(count=default.simulate()[0])
     assert "negbin" not in str(nw.glmm(formula + " + I(g == 3)", proper, "poisson"))
 
@@ -245,26 +244,6 @@ def test_overdispersion_that_biases_the_intercept_stops_a_default_fit():
         nw.glmm(formula, data, "poisson")
     asked, right = nw.glmm(formula, data, "poisson", cov_type="jackknife"), nw.glmm(formula, data, "negbin")
     assert asked.params["Intercept"] < right.params["Intercept"] - asked.bse["Intercept"]
-
-
-@pytest.mark.parametrize("terms", ["I(g == 3) + (1 | g)", "(1 | g) + (1 | rater)"])
-def test_without_a_jackknife_a_slight_excess_widens_the_errors(terms):
-    data = draw(20, 10).sort_index().assign(rater=np.arange(200) % 10)
-    rng, formula = np.random.default_rng(0), f"count ~ x + {terms}"
-    mean = np.exp(1 + 0.3 * data["x"] + rng.normal(0, 0.4, 20)[data["g"]] + data["rater"] / 15)
-    mean = mean if "rater" in terms else mean / np.exp(data["rater"] / 15)
-    scales, both = [], ("poisson", "negbin")
-    for counts in (rng.poisson(mean * rng.gamma(25, 1 / 25, 200)) for _ in range(6)):
-        model, wider = (
-            quietly(nw.glmm, formula, data.assign(count=counts), f, cov_type="model") for f in both
-        )
-        found = model.estimate.model.uncertainty(model.estimate, "auto")
-        expected = 1 + wider.dispersion["estimate"] * (counts @ counts / counts.sum() - 1)
-        scales.append([found.cov[1, 1] / model.cov_params().iloc[1, 1], expected])
-    found, expected = np.transpose(scales)
-    few_groups = 1 if "rater" in terms else 20 / 18
-    assert expected.max() > 1.12  # twice the tolerance
-    assert_allclose(found, few_groups * expected, rtol=0.06)  # a parabola, with all else held still
 
 
 def test_counts_that_vary_too_little_give_the_poisson_fit():

@@ -162,3 +162,11 @@ def test_mistakes_get_their_remedy(countries):
         nw.check(nw.twostep("y ~ x", data, "g"))
     with pytest.raises(nw.DataError, match="limit"):
         nw.check(nw.edv("slope ~ gdp", countries), reps=10**9)
+
+
+def test_a_few_samples_do_not_call_an_unbiased_fit_biased():
+    fit = nw.lmm("mAch ~ ses + sector + (1 | school)", nw.datasets.load("hsb82").iloc[:900])
+    tables = [nw.check(fit, reps=5, seed=seed).table.xs("multilevel", level="method") for seed in range(40)]
+    # The rule allows a false fault of each kind in one check of 200.
+    assert sum((table["verdict"].str.contains("biased|covers")).any() for table in tables) <= 2
+    assert all((table["coverage_mcse"].dropna() > 0.1).all() for table in tables)

@@ -19,7 +19,7 @@ def schools(slope_sd, seed=0, groups=40, size=30):
 
 def test_slopes_that_vary_fail_the_model_with_the_formula_to_try():
     data = schools(0.4)
-    fit = nw.lmm("y ~ x + v + (1 | g)", data)
+    fit = nw.lmm("y ~ x + v + (1 | g)", data, cov_type="model")
     result, remedy = nw.check(fit, reps=200), "y ~ x + v + (1 + x | g)"
     verdicts = result.table["verdict"]
     assert verdicts["x", "multilevel"].startswith("model fails") and remedy in verdicts["x", "multilevel"]
@@ -27,6 +27,7 @@ def test_slopes_that_vary_fail_the_model_with_the_formula_to_try():
     assert verdicts["v", "multilevel"] == NO_FAULT
     assert "No fault found" not in str(result) and remedy in result.reading()[0]
     assert not fit.notes and remedy in fit.summary().notes[0]
+    assert remedy in nw.lmm(fit.formula, data).summary().notes[0]
 
     better = nw.lmm(remedy, data)
     assert not nw.check(better, reps=2).misfits and not better.summary().notes
@@ -49,7 +50,7 @@ def test_errors_that_the_clusters_contradict_fail_without_any_slope():
     rng, g = np.random.default_rng(0), np.repeat(np.arange(300), 4)
     z = rng.normal(size=300)
     data = pd.DataFrame({"g": g, "z": z[g], "y": (z * rng.normal(size=300))[g] + rng.normal(0, 0.5, len(g))})
-    verdict = nw.check(nw.lmm("y ~ z + (1 | g)", data), reps=100).table.loc["z", "verdict"]
+    verdict = nw.check(nw.lmm("y ~ z + (1 | g)", data, cov_type="model"), reps=100).table.loc["z", "verdict"]
     assert "times the model's standard error" in verdict["multilevel"]
     assert "model fails" not in verdict["cluster-robust"]
 
@@ -75,10 +76,10 @@ def test_a_verdict_does_not_depend_on_the_seed(bias, rate, verdict):
         {"bias": rng.normal(bias, n**-0.5, 1000), "coverage": rng.binomial(n, rate, 1000) / n}
     )
     table = table.assign(truth=0.1, bias_mcse=n**-0.5, n_used=n, failure_rate=0.0)
-    assert np.mean(np.array(simulated_faults(table, pd.Series(1.0, table.index))) == verdict) > 0.98
+    assert np.mean(np.array(simulated_faults(table, pd.Series(1.0, table.index), n)) == verdict) > 0.98
 
 
 def test_small_faults_are_called_slight():
     table = pd.DataFrame({"bias": [0.35], "coverage": 0.895, "truth": 1.0, "bias_mcse": 0.02})
-    faults = simulated_faults(table.assign(n_used=2500, failure_rate=0.0), pd.Series([1.0]))
+    faults = simulated_faults(table.assign(n_used=2500, failure_rate=0.0), pd.Series([1.0]), 2500)
     assert faults == ["slightly biased, covers slightly too rarely"]

@@ -81,9 +81,10 @@ def three_levels(schools, classes, pupils):
     return t_power(0.4 / np.sqrt(4 * (0.15 + (0.1 + 0.75 / pupils) / classes) / schools), schools - 2)
 
 
+POOLED_VARIANCE = {"cov_type": "model"}  # with unequal arms CR2 is like Welch's test, and has no exact power
 TRIALS = {
     with_pretest: {"effects": {"z": 0.2}, "icc": 0.2, "binary": "z", "r2": (0.7, 0.5)},
-    unequal_arms: {"effects": {"z": 0.4}, "icc": 0.2, "binary": "z", "allocation": 0.25},
+    unequal_arms: {"effects": {"z": 0.4}, "icc": 0.2, "binary": "z", "allocation": 0.25, **POOLED_VARIANCE},
     multisite: {"effects": {"x": 0.25}, "icc": 0.2, "binary": "x", "slope_sd": 0.3},
     three_levels: {"effects": {"z": 0.4}, "icc": (0.15, 0.1), "binary": "z", "costs": CLASSES},
 }

@@ -48,7 +48,7 @@ def first_fit(scenario, sizes):
 def test_a_simulated_linear_fit_is_that_of_its_rows(effects, icc, options):
     scenario, term = LinearScenario(effects, None, icc, 0.5, **options), next(iter(effects))
     rows, ours = first_fit(scenario, {"n2": 41, "n1": 5} if icc == 0.3 else {"n3": 30, "n2": 4, "n1": 5})
-    fit = nw.lmm(scenario.formula, rows, cov_type=options.get("cov_type", "model"))
+    fit = nw.lmm(scenario.formula, rows, cov_type=options.get("cov_type"))
     assert_allclose(ours, [fit.params[term], fit.bse[term], fit.df[term]], rtol=1e-4)
 
 

@@ -13,7 +13,7 @@ from nestwise.inference.cov_types import COV_TYPES, offered_with
 from nestwise.inference.jackknife import jackknife, leave_one_out
 from nestwise.inference.linearised import Linearised
 from nestwise.inference.multiway import Multiway
-from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, sandwich
+from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, sandwich, variance_shortfall
 from nestwise.inference.single_clusters import completed
 from nestwise.inference.working import Working, terms_along
 from nestwise.numerics import status
@@ -124,6 +124,11 @@ class Estimate:
     def sandwich(self) -> Floats:
         """The covariance (k, k) from the clusters' scores, with no small-sample factor."""
         return sandwich(self.jacobian @ self.bread, self.scores.T @ self.scores)
+
+    @property
+    def shortfall(self) -> Floats:
+        """What raises the variances' `sandwich` (k, k) to their model-based covariance."""
+        return variance_shortfall(self.jacobian, self.bread, self.scores.T @ self.scores, self.model.n_coef)
 
     @property
     def single_cluster_terms(self) -> tuple[int, ...]:

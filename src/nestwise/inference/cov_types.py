@@ -14,7 +14,7 @@ from nestwise.inference.cr2 import BiasReduced
 from nestwise.inference.jackknife import JackknifeDf, jackknife
 from nestwise.inference.linearised import Linearised
 from nestwise.inference.multiway import Multiway
-from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, blank, with_safe_variances
+from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, blank
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats
 
@@ -37,6 +37,8 @@ class Maximum(Protocol):
     def df(self) -> DegreesOfFreedom: ...
     @property
     def sandwich(self) -> Floats: ...
+    @property
+    def shortfall(self) -> Floats: ...
     @property
     def shifts(self) -> Floats: ...
     @property
@@ -140,8 +142,7 @@ def _adjusted_sandwich(fit: Maximum, adjusted: BiasReduced) -> Computed:
     linearised = fit.linearised
     if not linearised.others_by_sandwich:
         return linearised.cov(adjusted, fit.cov), adjusted
-    cov = linearised.cov(adjusted, fit.sandwich)
-    return with_safe_variances(cov, fit.cov, len(adjusted.working.back)), adjusted
+    return linearised.cov(adjusted, fit.sandwich) + fit.shortfall, adjusted
 
 
 def _multiway(fit: Maximum) -> Computed:

@@ -79,21 +79,20 @@ def stata_factor(rows: Any, clusters: Any, spent: Any) -> Any:
     return clusters / (clusters - 1) * (rows - 1) / (rows - spent)
 
 
-def with_safe_variances(robust: Floats, model: Floats, n_coef: int) -> Floats:
-    """Raise a `robust` covariance (..., k, k) to the `model`'s, in the parameters after the coefficients.
+def variance_shortfall(jacobian: Floats, bread: Floats, meat: Floats, n_coef: int) -> Floats:
+    """Return what raises the sandwich (..., k, k) to the model's covariance, in all but the coefficients.
 
-    The sandwich of a variance rests on fourth moments, and with few clusters is mostly far too small.
+    The sandwich of a variance rests on fourth moments, and with few clusters is mostly far too small. The
+    arguments are those of `Estimate` and `sandwich`, in the estimator's own coordinates.
     """
-    own, least = (np.nan_to_num(cov[..., n_coef:, n_coef:]) for cov in (robust, model))
-    # In coordinates where their sum is the identity, add the positive part of their difference.
-    sd = np.sqrt(np.einsum("...ii->...i", own + least).clip(1e-300))
-    scales = sd[..., None] * sd[..., None, :]
-    total = (own + least) / scales
-    whitener = matrix_function(total, lambda values: (values > 1e-12) / np.sqrt(values.clip(1e-12)))
-    lacking = matrix_function(whitener @ ((least - own) / scales) @ whitener, lambda values: values.clip(0))
-    raised, root = robust.copy(), square_root(total)
-    raised[..., n_coef:, n_coef:] += root @ lacking @ root * scales
-    return raised
+    root = square_root(bread)
+    reach = jacobian @ root  # from coordinates in which the model's covariance is the identity
+    reach[..., :n_coef, :] = 0.0
+    lengths = np.linalg.norm(reach, axis=-1, keepdims=True)
+    _, sizes, axes = np.linalg.svd(np.nan_to_num(reach / lengths.clip(1e-300)), full_matrices=False)
+    axes = axes * (sizes > 1e-13)[..., None]
+    ratio = axes @ root @ meat @ root @ axes.mT
+    return sandwich(reach @ axes.mT, matrix_function(ratio, lambda values: (1 - values).clip(0)))
 
 
 def beside(coefficients: Floats, others: Floats) -> Floats:

@@ -102,12 +102,12 @@ def glmm(
     # A random effect for each row is a way to model overdispersion.
     single_rows = distribution.may_be_overdispersed or bool(parsed.counts)
     design, random = mixed_design(parsed, data, weights, weighting.group_columns, single_rows=single_rows)
-    check_cov_type(random, cov_type)
     if weighting:
         refuse_weights(design, random)
         design = weighting.added_to(design, data)
         if cov_type == "auto":
             cov_type = "jackknife"
+    check_cov_type(random, cov_type)
     check_points(n_quad, len(random.names) if has_fast_path(design) else 1)
     response = code_response(design, distribution)
     _check_information(design, random, response)

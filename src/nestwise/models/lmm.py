@@ -96,9 +96,9 @@ def lmm(
         options = {"reml": bool(reml), "cov_type": cov_type}
         return residual_fit(parse(formula), data, residuals, weighting, options)
     design, random = mixed_design(parse(formula), data, weights, weighting.group_columns)
-    check_cov_type(random, cov_type)
     if weighting:
         refuse_weights(design, random)
+    check_cov_type(random, cov_type)
     design = weighting.added_to(design, data)
     y, notes = design.outcome(), design.notes()
     shared: dict[str, Any] = {"x": design.fixed.values, "y": y, "reml": bool(reml)}

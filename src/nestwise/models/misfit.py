@@ -32,8 +32,11 @@ def error_gaps(estimate: Estimate, which: np.ndarray) -> tuple[Floats, Floats]:
     return gaps, special.chdtrc(df, df * gaps)
 
 
-def gap_note(design: ModelFrame, estimate: Estimate) -> tuple[str, ...]:
-    """Say so if the clusters show a much larger error than the model does, beyond what chance explains."""
+def gap_note(design: ModelFrame, estimate: Estimate, relied_on: bool) -> tuple[str, ...]:
+    """Say so if the clusters show a much larger error than the model does, beyond what chance explains.
+
+    The model's standard errors are `relied_on` if they are the fit's own.
+    """
     if not estimate.model.n_clusters:
         return ()
     ratios = error_ratios(estimate)
@@ -45,10 +48,11 @@ def gap_note(design: ModelFrame, estimate: Estimate) -> tuple[str, ...]:
     top, affected = design.levels[0], [estimate.parameters[j] for j in large]
     slopes = [term for term in varying_terms(design, top) if any(involves(own, term) for own in affected)]
     cause = f" Its slope may vary: try {with_slopes(design, top, slopes)}." if slopes else ""
+    robust = "The default standard errors do" if relied_on else "This fit's own standard errors and tests do"
     return (
         f"The model's standard error of {listing([own.label for own in affected], 4)} is too small for these "
         f"data: the clusters show {'up to ' if len(large) > 1 else ''}{ratios[large].max():.1f} times as "
-        f"much.{cause} The default standard errors do not rely on the model.",
+        f"much.{cause} {robust} not rely on the model.",
     )
 
 

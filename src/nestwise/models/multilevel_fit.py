@@ -90,10 +90,10 @@ class MultilevelFit(Fit):
         }
 
     def _notes(self) -> tuple[str, ...]:
-        if not COV_TYPES[self.cov_type].trusts_model:
+        first, relied_on = self.single_fits[0], COV_TYPES[self.cov_type].trusts_model
+        if not relied_on and (self.cov_type != "cr2" or self.design.weights is not None):
             return self.notes
-        first = self.single_fits[0]
-        return self.notes + gap_note(first.design, first.estimate)
+        return self.notes + gap_note(first.design, first.estimate, relied_on)
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts() | {"Groups": _by_level(self.n_groups, ",")}

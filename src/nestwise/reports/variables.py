@@ -124,7 +124,7 @@ def _shares(values: pd.Series, design: ModelFrame, depth: int) -> dict[str, floa
     rows.attrs = {"real": ["y"]}  # the report's own fit has checked these values
     try:
         with warnings.catch_warnings(action="ignore", category=NestwiseWarning):
-            shares = lmm(f"y ~ 1 + (1 | {'/'.join(groups)})", rows, reml=False).icc
+            shares = lmm(f"y ~ 1 + (1 | {'/'.join(groups)})", rows, reml=False, cov_type="model").icc
     except (DataError, FitError):
         return {}
     return {f"Share, {level.name}": share for level, share in zip(above, shares, strict=True)}

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ def test_real_data(name):
     theirs = FITS[name]
     data, linear = nw.datasets.load(theirs["data"]), theirs["by"] == "lmerTest"
     data = data[data["id"] <= 100] if theirs["data"] == "verbagg" else data
-    fit = (nw.lmm if linear else nw.glmm)(theirs["formula"], data, cov_type="model", **theirs["options"])
+    model = nw.lmm if linear else partial(nw.glmm, n_quad=1)
+    fit = model(theirs["formula"], data, cov_type="model", **theirs["options"])
     # The others stop about 1e-3 standard errors from the maximum, and take differences for the Hessian.
     cuts = theirs["own"] if "own_se" in theirs else []
     slack = 5 if cuts else 1  # clmm stops sooner: our likelihood has its value at its estimates, and rises

@@ -25,8 +25,8 @@ def data():
 
 
 def test_the_summary_says_crossed_and_laplace(data):
-    fit = nw.glmm(f"yes ~ {TERMS}", data)
-    assert "item with person" in str(fit) and "Only the Laplace" in str(fit) and fit.n_quad == 1
+    fit = nw.glmm(f"yes ~ {TERMS}", data, n_quad=1)
+    assert "item with person" in str(fit) and "Laplace approximation" in str(fit) and fit.n_quad == 1
     assert_allclose(fit.refit(data["yes"].to_numpy()[None]).se[0], fit.bse)
     assert_allclose(fit.predict(data), fit.fittedvalues)
 
@@ -38,12 +38,11 @@ def test_with_precise_groups_the_default_is_the_regression_of_their_means(data):
     counts = data.assign(count=rng.poisson(np.exp(9 + effects[data["item"]] + persons[data["person"]])))
     fit, plain = (nw.glmm(f"count ~ {TERMS}", counts, "poisson", cov_type=kind) for kind in ("auto", "model"))
     means = nw.pooled("effect ~ easy", pd.DataFrame({"effect": effects, "easy": np.arange(8) % 2}))
-    assert fit.cov_type == "widened" and np.isinf(plain.df).all()
+    assert fit.cov_type == "multiway" and np.isinf(plain.df).all()
     columns = ["se", "df"]
     assert_allclose(
         fit.tidy().loc["easy", columns], means.tidy().loc["easy", columns], rtol=0.01
     )  # Poisson noise
-    assert_allclose(fit.bse["x"], plain.bse["x"], rtol=1e-3)
 
 
 def test_cut_points_are_widened_as_an_intercept_is(data):
@@ -52,14 +51,10 @@ def test_cut_points_are_widened_as_an_intercept_is(data):
     assert_allclose(same, binary.tidy()[["se", "df"]], rtol=1e-3)
 
 
-def test_overdispersion_stops_a_default_fit_and_the_remedy_works(data):
-    for name, outcome, family in [
-        ("negbin", "{}count", "poisson"),
-        ("row", "cbind({0}events, 12 - {0}events)", "binomial"),
-    ]:
-        nw.glmm(f"{outcome.format('')} ~ {TERMS}", data, family)
-        with pytest.raises(nw.DataError, match=f"vary more.*{name}"):
-            nw.glmm(f"{outcome.format('wide_')} ~ {TERMS}", data, family)
+def test_overdispersion_widens_the_default_errors_and_can_be_modelled(data):
+    for outcome, family in [("wide_count", "poisson"), ("cbind(wide_events, 12 - wide_events)", "binomial")]:
+        fit = nw.glmm(f"{outcome} ~ {TERMS}", data, family)
+        assert fit.bse["x"] > 1.2 * fit.model_bse["x"]
     assert nw.glmm(f"wide_count ~ {TERMS}", data, "negbin").estimate.values[-1] > 0.2
     fit = nw.glmm(f"cbind(wide_events, 12 - wide_events) ~ {TERMS} + (1 | row)", data)
     assert abs(fit.varcomp["estimate"].iloc[-1] - 0.49) < 3 * fit.varcomp["se"].iloc[-1]
@@ -75,7 +70,7 @@ def test_no_dispersion_is_a_boundary_fit_with_poissons_likelihood(data):
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        (f"yes ~ {TERMS}", {"n_quad": 7}, "only the Laplace"),
+        (f"yes ~ {TERMS}", {"n_quad": 7}, "leave n_quad out"),
         (f"yes ~ {TERMS}", {"cov_type": "jackknife"}, "independent clusters"),
         (f"yes ~ I(yes & (x > 1)) + {TERMS}", {}, "separat|predicts"),
         (f"I(item > 2) ~ {TERMS}", {}, "does not vary inside any group of 'item'"),

@@ -27,7 +27,7 @@ def test_a_balanced_grid_gives_the_analysis_of_variance():
     table = data["y"].to_numpy().reshape(30, 8)
     persons, items = 8 * table.mean(axis=1).var(ddof=1), 30 * table.mean(axis=0).var(ddof=1)
     error = (table.size * table.var() - 29 * persons - 7 * items) / (29 * 7)
-    fit = nw.lmm("y ~ 1 + (1 | person) + (1 | item)", data)
+    fit = nw.lmm("y ~ 1 + (1 | person) + (1 | item)", data, cov_type="model")
     assert_allclose(fit.varcomp["estimate"], [(items - error) / 30, (persons - error) / 8, error], rtol=1e-4)
     total = persons + items - error
     df = total**2 / (persons**2 / 29 + items**2 / 7 + error**2 / (29 * 7))  # Satterthwaite's own formula
@@ -146,7 +146,8 @@ def test_a_variance_of_a_hundred_million_residual_variances():
     data = grid()
     wide = data.assign(y=data["y"] + 1e4 * np.sin(data["person"]))
     fit, fixed = nw.lmm(CROSSED, wide), nw.lmm("y ~ x + C(person) + (1 | item)", data)
-    assert_allclose(fit.tidy().loc["x", ["estimate", "se"]], fixed.tidy().loc["x", ["estimate", "se"]], 1e-3)
+    assert_allclose([fit.params["x"], fit.model_bse["x"]], [fixed.params["x"], fixed.model_bse["x"]], 1e-3)
+    assert_allclose(fit.bse["x"], fixed.bse["x"], 0.1)  # the first allows for the persons as clusters too
 
 
 def test_a_crossed_fit_can_be_checked_by_simulation():
@@ -162,5 +163,5 @@ def test_with_an_effect_for_every_row_the_residual_variance_may_be_zero():
         fit = nw.lmm("y ~ 1 + (1 | a) + (1 | b) + (1 | c)", pd.DataFrame(groups | {"y": y}))
     cov = sum(fit.cov_re[name].iloc[0, 0] * (codes[:, None] == codes) for name, codes in groups.items())
     assert_allclose(
-        fit.bse.item(), np.linalg.inv(cov).sum() ** -0.5, rtol=1e-3
+        fit.model_bse.item(), np.linalg.inv(cov).sum() ** -0.5, rtol=1e-3
     )  # the search stops short of zero

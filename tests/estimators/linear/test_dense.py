@@ -60,7 +60,11 @@ def test_the_optimum_and_the_sandwich_are_those_of_the_dense_likelihood(pupils, 
     )  # the error of the numerical derivatives, here and below
     assert_allclose(fit.uncertainty.cov, bread @ scores.T @ scores @ bread, rtol=2e-3, atol=1e-6)
     if weights is None:
-        assert_allclose(nw.lmm(SLOPES, pupils, reml).varcomp["se"], np.sqrt(np.diag(bread))[3:], rtol=1e-3)
+        assert_allclose(
+            nw.lmm(SLOPES, pupils, reml, cov_type="model").varcomp["se"],
+            np.sqrt(np.diag(bread))[3:],
+            rtol=1e-3,
+        )
 
 
 def everything(fit):
@@ -93,7 +97,7 @@ def test_a_balanced_nested_design_gives_the_analysis_of_variance(spread):
     data = pd.DataFrame(
         {"y": y.ravel(), "a": np.arange(a).repeat(b * n), "b": np.tile(np.arange(b).repeat(n), a)}
     )
-    fit = nw.lmm("y ~ 1 + (1 | a/b)", data)
+    fit = nw.lmm("y ~ 1 + (1 | a/b)", data, cov_type="model")
     squares = np.array(
         [b * n * y.mean((1, 2)).var(ddof=1), n * y.mean(2).var(1, ddof=1).mean(), y.var(2, ddof=1).mean()]
     )

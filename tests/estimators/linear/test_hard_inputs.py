@@ -144,7 +144,11 @@ def test_weights_change_the_defaults_and_their_scale_does_not_matter(pupils):
         ("y ~ x + (1 | shcool)", {}, "Did you mean 'school'"),
         ("z ~ x + (1 | school)", {}, "constant or predicted exactly"),
         ("I(2 * x + 1) ~ x + (1 | school)", {}, "exactly"),
-        ("y ~ x + (1 | school)", {"cov_type": "sandwich"}, "'model', 'robust', 'cr2', 'jackknife'"),
+        (
+            "y ~ x + (1 | school)",
+            {"cov_type": "sandwich"},
+            "'model', 'robust', 'cr2', 'multiway', 'jackknife'",
+        ),
         ("y ~ x + (1 | school)", {"reml": "no"}, "True, False"),
         ("y ~ x + (1 | school)", {"weights": "u"}, "not negative"),
     ],

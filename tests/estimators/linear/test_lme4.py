@@ -11,7 +11,7 @@ import nestwise as nw
 @pytest.mark.parametrize("number", range(22))
 def test_a_fit_matches_lmertest(pupils, oracle, number):
     theirs = oracle("lmm")["fits"][number]
-    fit = nw.lmm(theirs["formula"], pupils, reml=theirs["reml"])
+    fit = nw.lmm(theirs["formula"], pupils, reml=theirs["reml"], cov_type="model")
     # bobyqa compares values only, so its estimates have about half the digits of its likelihood
     assert_allclose(
         [fit.llf, fit.aic, fit.bic], [theirs["llf"], theirs["aic"], theirs["bic"]], atol=1e-6, rtol=0

@@ -77,7 +77,7 @@ def test_matches_lme4(oracle, case, name, data, formula, n_quad):
     assert ours.llf == pytest.approx(theirs["llf"], abs=1e-3)
     assert_allclose(ours.params, theirs["params"], atol=1e-4)
     assert_allclose(ours.varcomp["estimate"], theirs["varcomp"], rtol=1e-3)
-    assert_allclose(ours.bse, theirs["bse"], rtol=2e-3)
+    assert_allclose(ours.model_bse, theirs["bse"], rtol=2e-3)
     assert_allclose(next(iter(ours.random_effects.values()))[:5], theirs["first_effects"], atol=1e-3)
 
 
@@ -226,7 +226,7 @@ def test_a_slope_on_extreme_values_gives_a_fit_that_states_its_precision():
     with pytest.warns(nw.NestwiseWarning, match="did not quite settle"):
         fit = nw.glmm("y ~ x + (1 + x || g)", data)
     finer = nw.glmm("y ~ x + (1 + x || g)", data, n_quad=200, cov_type="model")
-    assert fit.cov_type == "widened"
+    assert fit.cov_type == "cr2"
     assert (abs(fit.params - finer.params) < 0.2 * fit.bse).all()  # the bound that the fit applies
 
 

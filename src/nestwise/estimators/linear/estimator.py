@@ -26,7 +26,7 @@ from nestwise.estimators.nested import NestedModel
 from nestwise.inference.cov_types import offered_with
 from nestwise.inference.cr2_products import MOST_COEFFICIENTS, ProductsDf, of_samples, sample_chunks
 from nestwise.inference.linearised import Linearised, MixedLinearised
-from nestwise.inference.sandwich import Uncertainty, beside, sandwich, with_safe_variances
+from nestwise.inference.sandwich import Uncertainty, beside, sandwich, variance_shortfall
 from nestwise.inference.whitening import whiten_nested
 from nestwise.inference.working import Working
 from nestwise.numerics import status
@@ -168,7 +168,7 @@ class LinearModel(NestedModel):
             optimum = estimate.coef[None], self._state(estimate).cov[None], estimate.point[None]
             found = adjusted_products(arrays, self.clusters, self._structure, self._scale, optimum)
             if found.usable[0]:
-                others = with_safe_variances(estimate.sandwich, estimate.cov, self.n_coef)
+                others = estimate.sandwich + estimate.shortfall
                 return Uncertainty("cr2", beside(found.cov()[0], others), ProductsDf(found))
         return super().uncertainty(estimate, cov_type)
 
@@ -309,7 +309,7 @@ def fit_many(
     else:
         cov, df = sandwich(found.jacobian @ found.bread, fitted.meat), np.inf  # type: ignore[assignment]
     if by_products:
-        cov = with_safe_variances(cov, found.cov, p)
+        cov = cov + variance_shortfall(found.jacobian, found.bread, fitted.meat, p)
     out.store(good, fitted.status, found.llf, found.values, cov, df)
     if by_products:
         for at in sample_chunks(good, y.shape[1]):

@@ -136,8 +136,9 @@ def rated_normal(design: HardDesign, rng: np.random.Generator, size: int) -> Flo
 
 
 def rated_counts(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:
-    """Draw Poisson counts of about 5, with crossed raters."""
-    return rng.poisson(5 * np.exp(_rater_effects(design, rng, size, 1.0))).astype(float)
+    """Draw counts of about 5, with crossed raters and the dispersion of `counts`."""
+    effects = _rater_effects(design, rng, size, 1.0)
+    return rng.poisson(5 * np.exp(effects) * rng.gamma(2, 0.5, effects.shape)).astype(float)
 
 
 def paired_binary(design: HardDesign, rng: np.random.Generator, size: int) -> Floats:

@@ -1,49 +1,58 @@
-"""The table of `coverage` in words and in small tables."""
+"""The tables of coverage in words and in small tables."""
 
 import pandas as pd
 
-from nestwise.studies.intervals.contests import DEFAULT, LEAST, USUAL
+from nestwise.studies.intervals.situation import DEFAULT, USUAL
 from nestwise.studies.intervals.surveys import RIGHT
 from nestwise.studies.intervals.variances import PROFILE
+from nestwise.studies.intervals.verdicts import FAILS, HOLDS, LEAST, OPEN
 
-_THIN = 200  # samples
+ENOUGH = 1000  # samples in a cell
 
 
 def answer(table: pd.DataFrame) -> str:
-    """Say in how many cells the defaults and the usual methods hold, and name the defaults' misses."""
-    ours, usual = (table[table["method"] == method] for method in (DEFAULT, USUAL))
-    failed = [
-        f"`{r.model}`, `{r.term}`, with {r.design} ({r.coverage:.1%})"
-        for r in ours[~ours["holds"]].itertuples()
-    ]
-    short = usual[~usual["holds"] & (usual["coverage"] < LEAST)]
-    thin = (ours["reps"] < _THIN).sum()
-    caveat = ""
-    if thin:
-        caveat = f" But {thin} cells have under {_THIN} samples, and could show only a gross failure."
-    count = f"{ours['holds'].sum()} of" if failed else "all"
-    misses = f"They miss the rule for {'; '.join(failed)}. " if failed else ""
-    return (
-        f"Within Monte Carlo error, our defaults hold in {count} {len(ours)} cells. They cover "
-        f"{ours['coverage'].min():.0%} to {ours['coverage'].max():.0%} of the time. {misses}The usual "
-        f"methods fall short in {len(short)}, and cover as little as {usual['coverage'].min():.0%}.{caveat}"
-    )
+    """Say in how many cells the defaults hold, name their failures, and count the usual ones."""
+    ours, usual = _by_method(table)
+    said = f"Our default interval {_tally(ours)}."
+    if len(failed := ours[ours["verdict"] == FAILS]):
+        said += f" It fails for {'; '.join(map(_cell, failed.itertuples()))}."
+    short = usual[(usual["verdict"] == FAILS) & (usual["coverage"] < LEAST)]
+    if len(short):
+        said += f" The usual one covers too rarely in {len(short)}, at worst {short['coverage'].min():.0%}."
+    if ours["reps"].min() < ENOUGH:
+        said += f" This run is small: with fewer than {ENOUGH:,} samples a cell, most stay open."
+    return said
+
+
+def lowest(table: pd.DataFrame) -> str:
+    """Name the cell in which a default covers least."""
+    ours, _ = _by_method(table)
+    return f"The lowest coverage of a default is that for {_cell(ours.loc[ours['coverage'].idxmin()])}."
 
 
 def methods(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each model, with the lowest coverage of each method."""
-    lowest = table.loc[table.groupby(["model", "method"], sort=False)["coverage"].idxmin()].set_index("model")
-    ours, usual = (lowest[lowest["method"] == method] for method in (DEFAULT, USUAL))
-    columns = {"Samples": ours["reps"], "Default": _percent(ours), "Usual": _percent(usual)}
-    return pd.DataFrame(columns | {"The usual method": usual["usual"]}).rename_axis("Model")
+    """Return a row for each model, with the method that stands beside its default."""
+    return (
+        table.groupby("model", sort=False)[["usual"]]
+        .first()
+        .rename_axis("Model")
+        .set_axis(["The usual method"], axis=1)
+    )
 
 
-def cells(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each model, term and design."""
-    keyed = table.set_index(["model", "term", "design"]).rename_axis(index=str.capitalize)
-    ours, usual = (keyed[keyed["method"] == method] for method in (DEFAULT, USUAL))
-    columns = {"Default": _percent(ours), "Holds": ours["holds"].map({True: "yes", False: "no"})}
-    return pd.DataFrame(columns | {"Samples with an interval": ours["n_used"], "Usual": _percent(usual)})
+def cells(table: pd.DataFrame, keys: tuple[str, ...] = ("model", "term", "design")) -> pd.DataFrame:
+    """Return a row for each cell, which the columns `keys` name."""
+    ours, usual = _by_method(table.set_index(list(keys)).rename_axis(index=str.capitalize))
+    width = ours["width"].combine(ours["width_mcse"], lambda ratio, error: f"{ratio:.2f} ({error:.2f})")
+    columns = {"Default": _percent(ours), "Verdict": ours["verdict"], "Usual": _percent(usual)}
+    return pd.DataFrame(columns | {"Width": width, "Samples": ours["n_used"]})
+
+
+def widest(table: pd.DataFrame) -> str:
+    """Say by how much the default is wider than the usual interval, at most."""
+    ours, _ = _by_method(table)
+    ratio, error = ours.loc[ours["width"].idxmax(), ["width", "width_mcse"]]
+    return f"{ratio - 1:.1%} (Monte Carlo error {100 * error:.1f} points)"
 
 
 def survey_answer(table: pd.DataFrame) -> str:
@@ -51,10 +60,8 @@ def survey_answer(table: pd.DataFrame) -> str:
     is_right = table["method"].isin(RIGHT)
     right, naive = table[is_right], table[~is_right]
     return (
-        f"The weighted fit and FIML cover {right['coverage'].min():.0%} to {right['coverage'].max():.0%} of "
-        f"the time, and meet the rule in {right['holds'].sum()} of {len(right)} cells. The methods that "
-        f"ignore the selection cover {naive['coverage'].min():.0%} to {naive['coverage'].max():.0%} of the "
-        f"time, and meet it in {naive['holds'].sum() or 'none'} of {len(naive)}."
+        f"The weighted fit and FIML cover {_span(right)} of the time, so their interval {_tally(right)}. The "
+        f"methods that ignore the selection cover {_span(naive)} of the time."
     )
 
 
@@ -62,23 +69,43 @@ def survey_cells(table: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each situation, term and method of `survey_coverage`."""
     rows = table.set_index(["situation", "term", "method"]).rename_axis(index=str.capitalize)
     bias = rows["bias"].combine(rows["bias_mcse"], lambda value, error: f"{value:.3f} ({error:.3f})")
-    return pd.DataFrame({"Coverage": _percent(rows), "Bias": bias, "Samples": rows["n_used"]})
+    columns = {"Coverage": _percent(rows), "Verdict": rows["verdict"], "Bias": bias}
+    return pd.DataFrame(columns | {"Samples": rows["n_used"]})
 
 
 def variance_answer(table: pd.DataFrame) -> str:
     """Say how the intervals of `variance_coverage` cover."""
     ours, usual = table[table["method"] == PROFILE], table[table["method"] != PROFILE]
     return (
-        f"The profile intervals cover {ours['coverage'].min():.0%} to {ours['coverage'].max():.0%} of the "
-        f"time, and meet the rule in {ours['holds'].sum()} of {len(ours)} cells. The symmetric ones cover "
-        f"{usual['coverage'].min():.0%} to {usual['coverage'].max():.0%}."
+        f"The profile interval covers {_span(ours)} of the time, so it {_tally(ours)}. The symmetric one "
+        f"covers {_span(usual)}."
     )
 
 
 def variance_cells(table: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each design, quantity and method of `variance_coverage`."""
     rows = table.set_index(["design", "quantity", "method"]).rename_axis(index=str.capitalize)
-    return pd.DataFrame({"Coverage": _percent(rows), "Samples": rows["n_used"]})
+    return pd.DataFrame({"Coverage": _percent(rows), "Verdict": rows["verdict"], "Samples": rows["n_used"]})
+
+
+def _by_method(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    return table[table["method"] == DEFAULT], table[table["method"] == USUAL]
+
+
+def _tally(rows: pd.DataFrame) -> str:
+    holds, fails, left = ((rows["verdict"] == verdict).sum() for verdict in (HOLDS, FAILS, OPEN))
+    if holds == len(rows):
+        return f"holds in all {holds} cells"
+    said = f"holds in {holds or 'none'} of {len(rows)} cells and fails in {fails or 'none'}"
+    return f"{said}; the noise leaves {left} open" if left else said
+
+
+def _cell(row: pd.Series) -> str:
+    return f"`{row.term}` in `{row.model}`, on the design “{row.design}” ({row.coverage:.1%})"
+
+
+def _span(rows: pd.DataFrame) -> str:
+    return " to ".join(dict.fromkeys(f"{rate:.0%}" for rate in rows["coverage"].agg(["min", "max"])))
 
 
 def _percent(rows: pd.DataFrame) -> pd.Series:

@@ -15,7 +15,7 @@ from nestwise.inference.cr2_products import (
     of_samples,
     sample_chunks,
 )
-from nestwise.inference.sandwich import sandwich, with_safe_variances
+from nestwise.inference.sandwich import sandwich, variance_shortfall
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.roots import unit_matrices
@@ -48,12 +48,10 @@ class Batch(NamedTuple):
         jacobian = np.zeros((len(theta), k, k))
         jacobian[:, :p, :p] = back_x
         jacobian[:, p:, p:] = root.jacobian(theta[:, p:], back_z)
-        lever = jacobian @ np.linalg.inv(self.information[good])
-        cov: Floats = lever @ jacobian.mT
-        if cov_type == "robust":
-            cov = sandwich(lever, self.meat[good])
-        elif cov_type in ADJUSTED:
-            cov = with_safe_variances(sandwich(lever, self.meat[good]), cov, p)
+        bread, meat = np.linalg.inv(self.information[good]), self.meat[good]
+        cov = sandwich(jacobian, bread) if cov_type == "model" else sandwich(jacobian @ bread, meat)
+        if cov_type in ADJUSTED:
+            cov += variance_shortfall(jacobian, bread, meat, p)
 
         out = Refits.empty(reps, p, k)
         out.status[:] = self.status
