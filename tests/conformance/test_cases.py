@@ -95,7 +95,7 @@ def test_step_two_stands_beside_the_interactions_that_it_estimates():
 
 
 def test_a_level_has_one_row_however_its_fits_name_it():
-    fits = [plain_case(kind).fit for kind in ("lmm, three levels, CR2", "latent")]
+    fits = [plain_case(kind).fit for kind in ("lmm, three levels", "latent")]
     numbers = nw.table(fits, labels={"room": "Class"}).numbers.set_index("Term")
     rows = ["Groups: Class", "Variance of intercept (Class)", "ICC: Class", "v²"]
     assert numbers.loc[rows, ["Model 1", "Model 2"]].notna().all(axis=None)
@@ -190,7 +190,7 @@ def test_a_margin_that_needs_an_empty_cell_is_not_estimable(case):
 
 
 def test_the_cumulative_icc_is_the_correlation_of_two_members():
-    fit = plain_case("lmm, three levels, CR2").fit
+    fit = plain_case("lmm, three levels").fit
     school, room, residual = fit.varcomp["estimate"]
     assert_allclose(fit.icc_cumulative, np.array([school, school + room]) / (school + room + residual))
     facts, rows = fit.summary().facts, list(nw.table(fit).numbers["Term"])

@@ -12,7 +12,7 @@ from synthetic import imputed
 
 # These terms take their centre, scale and knots from each imputation's own rows.
 STATEFUL = {
-    "lmm, three levels, CR2": "scale(x) * z + f + v",
+    "lmm, three levels": "scale(x) * z + f + v",
     "logistic": "bs(x, df=4) + z + f + v",
     "pooled": "bs(x, df=4) * z + f + v",
 }

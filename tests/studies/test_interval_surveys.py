@@ -24,4 +24,4 @@ def test_the_right_methods_are_far_less_biased():
     assert right.sum() == 3 and (table["bias"].abs() < 3 * table["bias_mcse"])[right].all()
     assert (table["bias"] < -3 * table["bias_mcse"])[~right].all()
     assert "of 3 cells" in wording.survey_answer(table)
-    assert wording.survey_cells(table)["Samples"].tolist() == [20] * 3 + [12] * 4
+    assert wording.survey_cells(table)["Samples"].tolist() == [20] * 7

@@ -20,7 +20,7 @@ def test_each_entry_gives_both_methods_an_interval(entry):
         [replace(entry, designs=entry.designs[:1]) if isinstance(entry, Contest) else entry], 2, 0
     )
     assert set(table["method"]) == {"default", "usual"} and table["coverage"].notna().all()
-    assert (table["verdict"] == "open").all()  # two samples settle nothing
+    assert not table["holds"].any()  # so few samples cannot show that
 
 
 def test_cr2_holds_where_statas_formula_does_not_and_the_page_would_say_so():

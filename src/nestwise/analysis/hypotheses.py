@@ -176,6 +176,7 @@ def _equation(hidden: str, label: str, names: list[str]) -> Floats:
             f"{suggestion(unknown, names)}"
         )
     plain = re.sub(r"[\d.]+e[-+]?\d+", lambda match: np.format_float_positional(float(match[0])), hidden)
+    plain = re.sub(r"([-+])\s*-", lambda match: "+" if match[1] == "-" else "-", plain)  # as in a + -0.5 * b
     try:
         found = LinearConstraints.from_spec(plain.replace("==", "="), [f"\0{j}" for j in range(len(names))])
         row = np.append(found.constraint_matrix[0], found.constraint_values[0]).astype(float)

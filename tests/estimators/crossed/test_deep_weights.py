@@ -110,13 +110,15 @@ def test_lmm_maximises_the_dense_pseudo_likelihood_and_has_its_sandwich(data):
 @pytest.mark.filterwarnings("ignore::nestwise.errors.BoundaryWarning")
 @pytest.mark.parametrize("model", ["linear", "binomial"])
 def test_the_default_is_the_jackknife_of_refitting_and_the_scale_changes_nothing(data, model):
-    fit = MODELS[model](data=data, **WEIGHTS)
-    refits = [MODELS[model](data=data[data["a"] != k], cov_type="robust", **WEIGHTS) for k in range(12)]
+    # By default, one of these logistic refits would choose another rule than the whole fit.
+    call = partial(MODELS[model], n_quad=1) if model == "binomial" else MODELS[model]
+    fit = call(data=data, **WEIGHTS)
+    refits = [call(data=data[data["a"] != k], cov_type="robust", **WEIGHTS) for k in range(12)]
     shifts = np.array([refit.params - fit.params for refit in refits])
     assert fit.cov_type == "jackknife"
     assert_allclose(fit.bse, np.sqrt(11 * (shifts**2).mean(axis=0)), rtol=1e-3)
     larger = data.assign(w=100 * data["w"], w_b=data["w_b"] / 7e4)
-    assert_allclose(MODELS[model](data=larger, **WEIGHTS).tidy(), fit.tidy(), rtol=1e-4)
+    assert_allclose(call(data=larger, **WEIGHTS).tidy(), fit.tidy(), rtol=1e-4)
 
 
 def test_effective_sizes_and_the_note_cover_every_level(data):

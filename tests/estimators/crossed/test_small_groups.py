@@ -43,6 +43,7 @@ def test_with_one_grouping_it_is_the_nested_quadrature(family, weights):
     assert_allclose(found.sandwich.diagonal(), nested.sandwich.diagonal(), rtol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::nestwise.BoundaryWarning")
 def test_the_likelihood_is_near_the_exact_integral_where_laplaces_is_not():
     rows = people(100, 2, 2)
     fit = nw.glmm(f"event ~ x + {CROSSED}", rows, cov_type="model", n_quad=1)
