@@ -22,6 +22,7 @@ from nestwise.studies.intervals.situation import METHODS, Situation
 _TRIES = 10
 
 Call = Callable[..., Fit]
+Draw = Callable[[HardDesign, np.random.Generator, int], Floats]
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Contest:
     default: Call
     usual: str
     usually: str | Call
-    draw: Callable[[HardDesign, np.random.Generator, int], Floats]
+    draw: Draw
     frame: Callable[[HardDesign], pd.DataFrame] = HardDesign.rows
     truth: Mapping[str, float] = field(default_factory=lambda: {"treated": 0.0})
     normal: bool = False
@@ -82,7 +83,7 @@ class Contest:
             batched=True,
             block_size=100,
         )
-        found = []
+        found: list[Floats] = []
         for each in simulate(study, reps, seed, store=False, progress=False).fits:
             middle, margin = (each.values[:, at].T.reshape(reps, len(METHODS), -1) for at in (0, 1))
             found.append(np.stack([middle - margin, middle + margin], axis=-1))

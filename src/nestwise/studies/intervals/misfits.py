@@ -11,7 +11,7 @@ from nestwise.models.glmm import glmm
 from nestwise.models.lmm import lmm
 from nestwise.numerics.arrays import Floats
 from nestwise.studies.intervals import designs
-from nestwise.studies.intervals.contest import Call, Contest
+from nestwise.studies.intervals.contest import Call, Contest, Draw
 from nestwise.studies.intervals.designs import HardDesign
 
 SLOPE_SD, LOGISTIC_SLOPE_SD = 0.25, 0.8
@@ -110,26 +110,32 @@ def with_rooms(design: HardDesign, rng: np.random.Generator, size: int) -> Float
     return designs.normal(design, rng, size) + rooms[:, design.codes, _rows(design)["room"]]
 
 
-def _contest(name: str, call: Call, terms: list[str], draw: object, on: list[HardDesign]) -> Contest:
-    return Contest(
-        name,
-        call,
+def _contest(
+    name: str, call: Call, judged: str, draw: Draw, on: list[HardDesign], in_batches: bool
+) -> Contest:
+    """Set a default against the model's own standard errors. The terms that are `judged` have no effect."""
+    usual, truth = (
         "the model's own standard errors, as in lme4 and lmerTest",
-        "model",
-        draw,  # type: ignore[arg-type]
-        _rows,
-        dict.fromkeys(terms, 0.0),
-        in_batches="crossed" not in name,
-        designs=on,
+        dict.fromkeys(judged.split(), 0.0),
+    )
+    return Contest(name, call, usual, "model", draw, _rows, truth, in_batches=in_batches, designs=on)
+
+
+def _lmm(terms: str, judged: str, draw: Draw, on: list[HardDesign]) -> Contest:
+    return _contest("lmm", partial(lmm, f"y ~ {terms} + (1 | g)"), judged, draw, on, in_batches=True)
+
+
+def _logistic(judged: str, draw: Draw, on: list[HardDesign]) -> Contest:
+    return _contest("glmm", partial(glmm, "y ~ x + treated + (1 | g)"), judged, draw, on, in_batches=True)
+
+
+def _crossed(terms: str, judged: str, draw: Draw, on: list[HardDesign]) -> Contest:
+    return _contest(
+        "lmm, crossed", partial(lmm, f"y ~ (1 | g) + {terms}"), judged, draw, on, in_batches=False
     )
 
 
-def _lmm(terms: str, judged: str, draw: object, on: list[HardDesign]) -> Contest:
-    return _contest("lmm", partial(lmm, f"y ~ {terms} + (1 | g)"), judged.split(), draw, on)
-
-
-_LOGISTIC = partial(glmm, "y ~ x + treated + (1 | g)")
-_ITEMS = partial(lmm, "y ~ condition + treated + (1 | g) + (1 | item)")
+_ITEMS = "(1 | item) + condition + treated"
 
 MISFITS = [
     _lmm("x", "x", varying_slope, _design("A slope that varies, 40 groups of 25", 40, 25)),
@@ -148,20 +154,16 @@ MISFITS = [
         _design("8 treated clusters that differ more than 22", 30, 20, 8),
     ),
     _lmm("treated", "Intercept treated", skewed, _design("Skewed effects, 30 groups of 12", 30, 12)),
-    _contest(
-        "glmm", _LOGISTIC, ["x"], logistic_slope, _design("Logistic slopes that vary, 80 groups", 80, 25)
-    ),
-    _contest(
-        "lmm, crossed",
+    _logistic("x", logistic_slope, _design("Logistic slopes that vary, 80 groups", 80, 25)),
+    _crossed(
         _ITEMS,
-        ["condition"],
+        "condition",
         partial(with_items, sd=0.4),
         _design("An effect that varies over 30 persons and 20 items", 30, 20),
     ),
-    _contest(
-        "lmm, crossed",
-        partial(lmm, "y ~ w + (1 | g) + (1 | room)"),
-        ["w"],
+    _crossed(
+        "(1 | room) + w",
+        "w",
         with_rooms,
         _design("Room numbers that start afresh in 20 schools", 20, 30),
     ),
@@ -169,7 +171,7 @@ MISFITS = [
 
 RIGHT_MODELS = [
     _lmm("x + treated", "x treated", designs.normal, _design("40 groups of 25", 40, 25)),
-    _contest("glmm", _LOGISTIC, ["x", "treated"], designs.binary, _design("40 groups of 25", 40, 25)),
-    _contest("lmm, crossed", _ITEMS, ["condition", "treated"], with_items, _design("40 by 40", 40, 40)),
+    _logistic("x treated", designs.binary, _design("40 groups of 25", 40, 25)),
+    _crossed(_ITEMS, "condition treated", with_items, _design("40 by 40", 40, 40)),
     _lmm("x + treated", "x treated", designs.normal, _design("10 groups of 40", 10, 40)),
 ]
