@@ -78,7 +78,9 @@ def _sums(fit: Fitted, stacked: pd.DataFrame, weights: Floats) -> Floats:
         mean, by_linear = linear, ones
     else:
         sd = np.sqrt(fit.effects_variance(stacked))
-        below, mean, above = (_integrate(fit, values, linear + shift, sd) for shift in (-_STEP, 0.0, _STEP))
+        below, mean, above = (
+            expected_outcome(fit, values, linear + shift, sd) for shift in (-_STEP, 0.0, _STEP)
+        )
         by_linear = (above - below) / (2 * _STEP)
         # By the heat equation, the derivative by a normal variance is half the second derivative by the mean.
         by_variance = (above - 2 * mean + below) / (2 * _STEP**2)
@@ -88,13 +90,15 @@ def _sums(fit: Fitted, stacked: pd.DataFrame, weights: Floats) -> Floats:
                     gradients[:, place] += total(by_variance * z[:, a], z[:, [b]])[:, 0]
         for cut in positions(fit.estimate.parameters, "cut point"):
             step = _STEP * np.eye(len(values))[cut]
-            change = _integrate(fit, values + step, linear, sd) - _integrate(fit, values - step, linear, sd)
+            change = expected_outcome(fit, values + step, linear, sd) - expected_outcome(
+                fit, values - step, linear, sd
+            )
             gradients[:, cut] = total(ones, change[:, None])[:, 0] / (2 * _STEP)
     gradients[:, :p] += total(by_linear, columns)
     return np.hstack([total(ones, mean[:, None]), gradients, total(by_linear, fit.omitted_columns(stacked))])
 
 
-def _integrate(fit: Fitted, values: Floats, linear: Floats, sd: Floats) -> Floats:
+def expected_outcome(fit: Fitted, values: Floats, linear: Floats, sd: Floats) -> Floats:
     """Return each row's expected outcome over a normal effect. The trapezoid rule errs by about 1e-7."""
     widest = float(np.nan_to_num(sd).max())
     if widest == 0:

@@ -130,9 +130,13 @@ class Fitted:
         """Return the covariance (..., t, t) of the residuals of one person's `rows` (..., t)."""
         return self.row_variance(self.estimate.values) * np.eye(rows.shape[-1])
 
-    def whitened(self, columns: Floats) -> Floats:
-        """Return `columns` (rows, c) so that, given the effects, the rows are independent with variance 1."""
-        return columns / np.sqrt(self.row_variance(self.estimate.values))
+    def working_residuals(self, linear: Floats) -> Floats:
+        """Return the outcome less this `linear` predictor (rows,), on that predictor's scale."""
+        return self.observed - linear
+
+    def whitened(self, columns: Floats, linear: Floats) -> Floats:
+        """Transform `columns` (rows, c) as it takes to make those residuals independent, with variance 1."""
+        return columns / np.sqrt(max(self.row_variance(self.estimate.values), 1e-10 * linear.var()))
 
     @property
     def observed(self) -> Floats:

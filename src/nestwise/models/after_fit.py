@@ -8,6 +8,7 @@ import pandas as pd
 from nestwise.analysis import (
     comparison,
     explained,
+    groups,
     hypotheses,
     influence,
     lags,
@@ -50,6 +51,7 @@ class AfterFit(Fitted):
     margins = margins.margins
     johnson_neyman = moderation.johnson_neyman
     predict_interval = prediction.predict_interval
+    group_predictions = groups.group_predictions
     influence = influence.influence
     autocorrelation = lags.autocorrelation
     variance_intervals = variances.variance_intervals

@@ -17,6 +17,7 @@ from nestwise.estimators.parameters import positions
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.reporting import on_boundary
+from nestwise.numerics.arrays import Floats
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -51,6 +52,9 @@ class NestedEdvFit(EdvFit):
     def strata(self) -> tuple[Stratum, ...]:
         name, ones = str(self.cluster), np.ones((self.nobs, 1))
         return (Stratum.of(self.estimate.parameters, name, self.groups, self.model.clusters, ones),)
+
+    def whitened(self, columns: Floats, linear: Floats) -> Floats:
+        return columns / np.sqrt(self.sigma2 + self.model.variances)[:, None]
 
     @averaged
     def leave_one_out(self) -> pd.DataFrame:

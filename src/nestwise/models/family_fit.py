@@ -126,6 +126,18 @@ class FamilyFit(Fit):
         family = self.response.family
         return family.latent_variance(family.own_of(values, len(self.params)), self._mean_count)
 
+    def working_residuals(self, linear: Floats) -> Floats:
+        slope, precision = self._derivatives(linear)
+        return slope / precision
+
+    def whitened(self, columns: Floats, linear: Floats) -> Floats:
+        return columns * np.sqrt(self._derivatives(linear)[1])[:, None]
+
+    def _derivatives(self, linear: Floats) -> tuple[Floats, Floats]:
+        """Return the slope of each row's log density, and its curvature."""
+        _, d1, d2, _ = self.response.family.eta_derivatives(self.response.y, linear, self._own)
+        return d1, np.maximum(-d2, 1e-10)
+
     @cached_property
     def _mean_count(self) -> float:
         return float(self.row_shares @ self.response.y)

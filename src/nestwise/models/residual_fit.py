@@ -76,7 +76,7 @@ class ResidualFit(Fit):
     def residual_cov(self, rows: Integers) -> Floats:
         return self._model.residual_cov(self.estimate.values, rows)
 
-    def whitened(self, columns: Floats) -> Floats:
+    def whitened(self, columns: Floats, linear: Floats) -> Floats:
         return self._model.whiten(self.estimate, columns)
 
     @property

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
+from nestwise.analysis.groups import level_depth
 from nestwise.analysis.strata import Stratum
 from nestwise.design.macro import labels
 from nestwise.errors import UsageError, choose
@@ -47,42 +48,59 @@ def diagnostics(fit: Fit, time: str | pd.Series | None = None) -> Figure:
 
 
 @themed
-def caterpillar(fit: Fit, level: str | None = None, effect: str | None = None) -> Figure:
+def caterpillar(
+    fit: Fit, level: str | None = None, effect: str | None = None, *, scale: str = "effects"
+) -> Figure:
     """Draw the predicted effects of a `level`, by default the outermost, in rank order and by name.
 
     Each effect, or only `effect`, has a panel in the order of the first. Bars reach 1.96 conditional standard
     deviations to each side. Of more than 70 groups, all are drawn, and the 15 at each end are named.
+    With ``scale="outcome"``, one panel has each group's mean or risk, from ``fit.group_predictions``.
     """
-    if not (strata := {stratum.name: stratum for stratum in fit.strata}):
-        raise UsageError("This fit has no random effects to draw. Use nw.lmm, nw.glmm or nw.contextual.")
-    level = next(iter(strata)) if level is None else level
-    choose("level", level, strata)
-    stratum = strata[level]
-    effects = stratum.effects if effect is None else (effect,)
-    choose("effect", effects[0], stratum.effects)
-    tables = [_effects(fit, stratum, name) for name in effects]
+    choose("scale", scale, ("effects", "outcome"))
+    stratum = fit.strata[level_depth(fit, level)]
+    if scale == "outcome":
+        if effect is not None:
+            raise UsageError("scale='outcome' draws what all of a group's effects give. Leave effect out.")
+        titles, tables = [fit.design.formula.outcome], [fit.group_predictions(stratum.name)]
+        centre, axis = (
+            fit.margins()["estimate"].item(),
+            "Predicted mean" if fit.event is None else "Predicted probability",
+        )
+    else:
+        titles, centre, axis = (
+            list(stratum.effects) if effect is None else [effect],
+            0.0,
+            "Departure from the average",
+        )
+        choose("effect", titles[0], stratum.effects)
+        tables = [_effects(fit, stratum, name) for name in titles]
+        tables = [
+            own.assign(lower=own["estimate"] - 1.96 * own["se"], upper=own["estimate"] + 1.96 * own["se"])
+            for own in tables
+        ]
     order, count = np.argsort(tables[0]["estimate"].to_numpy(), kind="stable"), len(tables[0])
     heights, named = np.arange(count, dtype=float), np.arange(count)
     if count > _MOST_NAMED:
         heights = np.r_[0:15, np.linspace(15, 29, count - 30), 30:45]
         named = np.r_[0:15, count - 15 : count]
     drawn = np.union1d(named, np.linspace(0, count - 1, min(count, _MOST_POINTS)).astype(int))
-    axes = panels(len(effects), 4, 0.3 + 0.135 * max(heights[-1], 8), None, False)
-    for j, (ax, name, table) in enumerate(zip(axes, effects, tables, strict=True)):
-        estimate, margin = (table.iloc[order[drawn]].to_numpy() * [1, 1.96]).T
-        colors = np.where(np.abs(estimate) > margin, VERMILION, BLUE).tolist()
+    axes = panels(len(titles), 4, 0.3 + 0.135 * max(heights[-1], 8), None, False)
+    for j, (ax, name, table) in enumerate(zip(axes, titles, tables, strict=True)):
+        estimate, lower, upper = table[["estimate", "lower", "upper"]].iloc[order[drawn]].to_numpy().T
+        colors = np.where((lower > centre) | (upper < centre), VERMILION, BLUE).tolist()
         thin = ~np.isin(drawn, named)
-        ax.hlines(heights[drawn], estimate - margin, estimate + margin, colors, lw=np.where(thin, 0.3, 1.0))
+        ax.hlines(heights[drawn], lower, upper, colors, lw=np.where(thin, 0.3, 1.0))
         ax.scatter(estimate, heights[drawn], np.where(thin, 2, 10), colors, zorder=3)
-        ax.axvline(0, color=GREY, linewidth=0.8)
+        ax.axvline(centre, color=GREY, linewidth=0.8)
         names = list(map(plain, labels(table.index[order[named]])))
         if thin.any():
             ax.set_yticks([*heights[named], 22], [*names, f"{count - 30:,} more"], fontsize=7.5)
         else:
             ax.set_yticks(heights, names, fontsize=7.5)
         ax.tick_params(labelleft=j % 4 == 0)
-        ax.set(title=plain(name), xlabel="Departure from the average", ylim=(-1, heights[-1] + 1))
-    axes[0].set_ylabel(plain(level))
+        ax.set(title=plain(name), xlabel=axis, ylim=(-1, heights[-1] + 1))
+    axes[0].set_ylabel(plain(stratum.name))
     return axes[0].figure  # type: ignore[return-value]
 
 
