@@ -22,6 +22,10 @@ class NotApplicable(UsageError, AttributeError):
     """This kind of fit has no such result, and the message says why. ``hasattr`` gives False for it."""
 
 
+class SurveyError(DataError):
+    """A survey's design is wrong as given. Step one stops at it, and does not just leave the unit out."""
+
+
 class FitError(RuntimeError):
     """The optimiser did not reach a maximum, so there is no result to return."""
 

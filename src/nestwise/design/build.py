@@ -16,6 +16,7 @@ from nestwise.design.matrices import Matrix, model_matrix, variables
 from nestwise.design.nesting import Grouping, Level, group_rows, nest
 from nestwise.design.trials import drop_rows_without_trials
 from nestwise.errors import DataError, UsageError, listing
+from nestwise.inference.survey import SurveyDesign
 from nestwise.numerics.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class ModelFrame:
         Each row's overall sampling weight (n,), and what a multilevel model makes of those at each level.
     seen : (n, split terms + 1)
         If incomplete rows were kept, which of the split terms and the outcome each one has.
+    survey : SurveyDesign or None
+        How the rows were sampled, if the call said so.
     """
 
     formula: Formula
@@ -52,6 +55,7 @@ class ModelFrame:
     dropped: Dropped
     level_weights: "LevelWeights | None" = None
     seen: np.ndarray | None = None
+    survey: SurveyDesign | None = None
 
     def notes(self) -> tuple[str, ...]:
         """Say which rows and which columns of the fixed part were left out, if any."""
@@ -71,12 +75,13 @@ class ModelFrame:
             )
         if self.formula.counts:
             raise UsageError(f"{text!r} counts events, which needs the binomial family, as in nw.glmm.")
-        y = self._outcome_values()
+        y = self.outcome_values()
         if y.min() == y.max():
             raise DataError(f"The outcome {text!r} is {y[0]:g} in every row, so there is nothing to explain.")
         return y
 
-    def _outcome_values(self) -> Floats:
+    def outcome_values(self) -> Floats:
+        """Return the outcome (n,) as numbers, whatever the model."""
         text = self.formula.outcome
         frame, name = self.frame, text.strip("`")
         if name in frame:

@@ -25,10 +25,12 @@ class PlainFormula:
         formula, frame = design.formula, design.frame
 
         outcome = formula.outcome.strip("`")
-        if outcome in frame and frame[outcome].dtype.kind != "b":
+        if formula.counts:
+            self._outcome = formula.outcome
+        elif outcome in frame and frame[outcome].dtype.kind != "b":
             self._outcome = self._name(outcome, frame[outcome].array)
         else:
-            self._outcome = self._stand_in(outcome, design.outcome())
+            self._outcome = self._stand_in(outcome, design.outcome_values())
         effects = [design.code(term.effects) for term in formula.random]
         self._as_written = not self.columns and self._is_plain([design.fixed, *effects])
         if self._as_written:

@@ -1,6 +1,9 @@
 """The one record of a fit, and what every estimator offers the layers above it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -15,6 +18,7 @@ from nestwise.inference.linearised import Linearised
 from nestwise.inference.multiway import Multiway
 from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, sandwich, variance_shortfall
 from nestwise.inference.single_clusters import completed
+from nestwise.inference.survey import NoReplicate, SurveyDesign, Weights
 from nestwise.inference.working import Working, terms_along
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -135,6 +139,16 @@ class Estimate:
         """The coefficients whose variance the clusters cannot show."""
         return self.model.single_cluster_terms(self)
 
+    @property
+    def survey(self) -> SurveyDesign:
+        """The design by which the model's rows were drawn."""
+        assert self.model.survey is not None
+        return self.model.survey
+
+    def reweighted(self, weights: Iterable[Weights]) -> Floats:
+        """Return how `values` change (count, k) with each set of `weights`; NaN where that fit fails."""
+        return self.model.reweighted(self, weights) - self.values
+
     def stata_correction(self, clustered: bool) -> tuple[float, float]:
         """Return `Model.stata_correction`."""
         return self.model.stata_correction(clustered)
@@ -202,7 +216,7 @@ class Refits:
             found = model.uncertainty(estimate, cov_type)
         except NoEstimate as failure:
             self.status[at] = failure.status
-        except np.linalg.LinAlgError:
+        except (np.linalg.LinAlgError, NoReplicate):
             self.status[at] = status.FAILED
         else:
             df = found.df(np.eye(model.n_coef))
@@ -218,9 +232,11 @@ class Model(ABC):
     Its `cov_types` declare which of those it supplies, and `inference.cov_types` computes the rest.
 
     `parameters` has a row for each parameter. A study that only refits blocks of arrays may leave it empty.
+    A model with scores can have a `survey`, whose replicates it fits `with_weights`.
     """
 
     parameters: Parameters = ()
+    survey: SurveyDesign | None = None
     cov_types: ClassVar[tuple[str, ...]] = offered_with("scores", "refits")
     concentrates: ClassVar[bool] = False  # whether it has `concentrated`
     # Whether `without` can leave out a cluster that alone informs a term
@@ -280,6 +296,10 @@ class Model(ABC):
         """Return the model with this rule, or with None its most exact. One that has no choice stays."""
         return self
 
+    def with_rule_of(self, estimate: Estimate) -> Self:
+        """Return the model whose `loglik` keeps the rule on which the fit settled."""
+        return self.with_points(self.points(estimate))
+
     def with_close_refits(self) -> Self:
         """Return the model whose `without` converges fully. One that never stops early stays."""
         return self
@@ -296,11 +316,23 @@ class Model(ABC):
         """Return the same model for another outcome. By default that is the field `y`."""
         return replace(self, y=outcome)  # type: ignore[call-arg]
 
+    def with_weights(self, weights: Weights) -> Self:
+        """Return the same model with other sampling weights. By default they are the field `weights`."""
+        return replace(self, weights=weights)  # type: ignore[call-arg]
+
+    def with_survey(self, survey: SurveyDesign | None) -> Self:
+        """Return the model with a `survey`. That changes no likelihood, so it keeps what it has computed."""
+        if survey is self.survey:
+            return self
+        other = copy(self)
+        vars(other)["survey"] = survey
+        return other
+
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
         """Fit each of the `outcomes` (samples, rows, ...). A model may have a faster way."""
         out = Refits.empty(len(outcomes), self.n_coef, self.n_params)
         for at, outcome in enumerate(outcomes):
-            out.fill(at, self.with_outcome(outcome), cov_type)
+            out.fill(at, self.with_outcome(outcome).with_survey(self.survey), cov_type)
         return out
 
     def effects(self, estimate: Estimate) -> tuple[Floats, ...]:
@@ -337,6 +369,19 @@ class Model(ABC):
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         """Return the parameters (count, k) without each of `clusters` in turn; NaN where that fit fails."""
         raise NotImplementedError
+
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
+        """Return the parameters (count, k) with each set of `weights`, or NaN. A model may be faster."""
+        found = []
+        for own in weights:
+            found.append(np.full(self.n_params, np.nan))
+            with suppress(NoEstimate, np.linalg.LinAlgError):
+                found[-1] = self.with_weights(own).fit().values
+        return np.array(found)
+
+    def variance_interval(self, estimate: Estimate, j: int, alpha: float) -> tuple[float, float] | None:
+        """Return the profile interval of the variance `j`, if the model has a quick way to it."""
+        return None
 
     def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
         """Return the covariance of the kind `cov_type`: one of `cov_types`, or ``"auto"``.

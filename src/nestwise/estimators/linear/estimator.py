@@ -4,9 +4,10 @@ The model is ``y = x @ beta + z @ u + e``. Its parameters are those of a `Nested
 the residual variance: beta, tau00, tau01, tau11, sigma2.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +28,7 @@ from nestwise.inference.cov_types import offered_with
 from nestwise.inference.cr2_products import MOST_COEFFICIENTS, ProductsDf, of_samples, sample_chunks
 from nestwise.inference.linearised import Linearised, MixedLinearised
 from nestwise.inference.sandwich import Uncertainty, beside, sandwich, variance_shortfall
+from nestwise.inference.survey import Weights
 from nestwise.inference.whitening import whiten_nested
 from nestwise.inference.working import Working
 from nestwise.numerics import status
@@ -175,6 +177,25 @@ class LinearModel(NestedModel):
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         standard = refit_without(*self._reduced[:2], self._structure, self._state(estimate), clusters)
         return self._scale.values(standard)
+
+    def with_weights(self, weights: Weights) -> Self:
+        groups = weights[1] if self.outer else None
+        return replace(self, cluster_weights=weights[0], group_weights=groups, weights=weights[-1])
+
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
+        """Each search starts from the estimate. The weights inside a group must keep their sum."""
+        shape, free, found = self._structure, tuple(self._structure.pairs.T), []
+        counted = replace(self, counts=self._reduced[0].counts)
+        for own in weights:
+            model = counted.with_weights(own)
+            _, groups, triangle = model._reduced
+            state = new_state(groups, shape)
+            best = maximise(groups, shape, state, estimate.point)
+            standard = np.append(state.beta, (state.root @ state.root)[free])
+            found.append(
+                Scale.of(triangle, shape).values(standard) * (1 if best.status <= status.BOUNDARY else np.nan)
+            )
+        return np.array(found)
 
     @cached_property
     def _inside(self) -> tuple[Floats, ...] | None:

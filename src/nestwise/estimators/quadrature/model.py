@@ -1,33 +1,39 @@
 """Nested models of any family on arrays, by adaptive quadrature. Users' fits and studies both end here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import ClassVar, Self
 
 import numpy as np
 
 from nestwise.errors import choose
 from nestwise.estimators.estimate import Estimate, Refits
-from nestwise.estimators.families import Family, choose_family
+from nestwise.estimators.families import choose_family
+from nestwise.estimators.linked import LinkedModel, Surface
 from nestwise.estimators.nested import NestedModel
 from nestwise.estimators.quadrature.bernoulli import batches
 from nestwise.estimators.quadrature.bernoulli.solver import BernoulliSolver
 from nestwise.estimators.quadrature.general.solver import GeneralSolver
-from nestwise.estimators.quadrature.solver import LEAST_PRECISION, RootCoordinates, Solver
+from nestwise.estimators.quadrature.solver import LEAST_PRECISION, QuadratureOptimum, RootCoordinates, Solver
 from nestwise.estimators.single_level.glm import with_constant
 from nestwise.inference.cov_types import offered_with
 from nestwise.inference.linearised import Linearised
 from nestwise.inference.scored import ScoredLinearised
+from nestwise.inference.survey import NEARLY_NONE, Weights
 from nestwise.inference.whitening import whiten_nested
 from nestwise.inference.working import Working
-from nestwise.numerics import hermite
+from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import square_root
 
+_HELD = 16  # replicates whose weights are kept at a time
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class QuadratureModel(NestedModel):
+class QuadratureModel(NestedModel, LinkedModel):
     """A model of two or three levels whose outcome has any `family`.
 
     Cut points count as the last coefficients, and have columns of zeros in `x`, which then has no constant.
@@ -47,9 +53,6 @@ class QuadratureModel(NestedModel):
         Whether `without` converges as closely in the general kernels as it always does in the tuned ones.
     """
 
-    family: Family
-    offset: Floats | float = 0.0
-    n_quad: int | None = None
     weights: tuple[Floats, ...] | None = None
     fast_path: bool = True
     close_refits: bool = False
@@ -61,7 +64,9 @@ class QuadratureModel(NestedModel):
 
     @property
     def kind(self) -> str:
-        return "ML" if self.weights is None else "pseudo"
+        if self.weights is not None:
+            return "pseudo"
+        return "REML" if self.reml else "ML"
 
     @cached_property
     def is_tuned(self) -> bool:
@@ -73,8 +78,14 @@ class QuadratureModel(NestedModel):
         """Return the family's own parameters, from all."""
         return self.family.own_of(values, self.n_coef)
 
-    def fit(self) -> Estimate:
-        optimum = self._solver.maximum()
+    def maximum(self) -> Estimate:
+        return self._estimate(self._solver.maximum())
+
+    def estimate_at(self, position: Floats, points: int) -> Estimate:
+        unknown = np.full((len(position), len(position)), np.nan)
+        return self._estimate(QuadratureOptimum(status.CONVERGED, np.nan, position.copy(), unknown, points))
+
+    def _estimate(self, optimum: QuadratureOptimum) -> Estimate:
         values, jacobian = self._natural(optimum.theta), self._jacobian(optimum.theta)
         cov = jacobian @ optimum.bread @ jacobian.T
         return Estimate(
@@ -99,21 +110,38 @@ class QuadratureModel(NestedModel):
     def with_close_refits(self) -> Self:
         return self if self.is_tuned else replace(self, close_refits=True)
 
-    def loglik(self, values: Floats) -> float:
-        theta, previous = self._standardised(values), np.inf
+    def full_loglik(self, position: Floats) -> tuple[float, int]:
+        previous = np.inf
         for points in hermite.ladder(len(self.blocks), self.n_quad):
-            llf = self._solver.loglik(theta, points)
+            llf = self._solver.loglik(position, points)
             if abs(llf - previous) < 1e-4:
                 break
             previous = llf
-        return llf
+        return llf, points
+
+    def surface(self, points: int) -> Surface:
+        def working(position: Floats) -> tuple[Floats, Floats]:
+            estimate = self.estimate_at(position, 1)
+            slopes, precision = self._derivatives(estimate)
+            return self._working(estimate.values, precision).back, slopes * self._overall @ self.x
+
+        return Surface(self._solver.gradient(points), working)
+
+    @property
+    def root_entries(self) -> tuple[slice, Integers]:
+        return self._entries, self.pairs
+
+    def leaving_out(self, cluster: int) -> Self:
+        counts = (self.n_clusters, *([len(self.starts) - 1] if self.outer else []), len(self.y))
+        top, *inside = self.weights or map(np.ones, counts)
+        return self.with_weights((np.where(np.arange(len(top)) == cluster, NEARLY_NONE, top), *inside))
 
     def simulate(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
         return self.family.draw(self.draw_linear(values, rng, size) + self.offset, self.own(values), rng)
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
         adjusts_weights = self.weights is not None and cov_type in batches.ADJUSTED
-        if not self.is_tuned or cov_type not in batches.WITHOUT_REFITS or adjusts_weights:
+        if self.reml or not self.is_tuned or cov_type not in batches.WITHOUT_REFITS or adjusts_weights:
             return super().refit(outcomes, cov_type)
         arrays = self.x[None], self.z[None], outcomes, self.starts[None], self.blocks
         out, left = batches.refits(*arrays, self.n_quad, cov_type, self.weights)
@@ -129,26 +157,42 @@ class QuadratureModel(NestedModel):
         return effects[self.clusters[:-1], : self.outer], inner
 
     def effect_errors(self, estimate: Estimate) -> tuple[Floats, ...]:
-        return self.conditional_errors(estimate.values, self._precision(estimate))
+        return self.conditional_errors(estimate.values, self._derivatives(estimate)[1])
 
     def scores(self, estimate: Estimate) -> Floats:
-        return self._solver.scores(estimate.point)
+        return self.centred(self._solver.scores(estimate.point))
 
     def working(self, estimate: Estimate) -> Working:
-        precision = self._precision(estimate)
-        levels = self.loadings(estimate.values, precision)
+        return self._working(estimate.values, self._derivatives(estimate)[1])
+
+    def _working(self, values: Floats, precision: Floats) -> Working:
+        levels = self.loadings(values, precision)
         cluster_weights = None
         if self.weights is not None:
             cluster_weights = self.weights[0][run_codes(self.cluster_starts)]
             if self.clusters is not None:  # a group's weight divides all of its own covariance
                 precision = precision * self.weights[1][run_codes(self.starts)]
-                levels[0] = self.loadings(estimate.values, precision)[0]
+                levels[0] = self.loadings(values, precision)[0]
         x, terms = with_constant(self.x, self.family)
         white = whiten_nested(x * np.sqrt(precision)[:, None], levels)
         return Working.of(white, self.cluster_starts, cluster_weights, terms)
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
+        if self.reml:
+            return self.restricted_without(clusters)
         return np.array([self._natural(theta) for theta in self._solver.without(estimate.point, clusters)])
+
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
+        """A replicate whose maximum is far away gets a fit from the start, where separation shows."""
+        if self.reml:
+            return super().reweighted(estimate, weights)
+        left, found = iter(weights), []
+        while some := list(islice(left, _HELD)):
+            for own, theta in zip(some, self._solver.reweighted(estimate.point, some), strict=True):
+                found.append(
+                    super().reweighted(estimate, [own])[0] if np.isnan(theta[0]) else self._natural(theta)
+                )
+        return np.array(found)
 
     def linearised(self, estimate: Estimate) -> Linearised:
         return ScoredLinearised.of(estimate.working, estimate.influence, estimate.cov)
@@ -174,13 +218,22 @@ class QuadratureModel(NestedModel):
         loadings = self._root.loadings(estimate.point.theta[self._entries], self._solver.back_z)
         return self._solver.modes(estimate.point) @ loadings.T
 
-    def _precision(self, estimate: Estimate) -> Floats:
-        """Return the curvature of each row's log density at the modes, times its weight in its group."""
+    @cached_property
+    def _overall(self) -> Floats | float:
+        """Each row's weight times those of its groups."""
+        if self.weights is None:
+            return 1.0
+        starts = (self.cluster_starts, self.starts)[: len(self.weights) - 1]
+        above = [own[run_codes(runs)] for own, runs in zip(self.weights, starts, strict=False)]
+        return np.prod([*above, self.weights[-1]], axis=0)
+
+    def _derivatives(self, estimate: Estimate) -> tuple[Floats, Floats]:
+        """Return the slope of each row's log density at the modes, and its curvature times its own weight."""
         effects = self._group_effects(estimate)[run_codes(self.starts)]
         eta = self.x @ estimate.coef + self.offset + (self.z * effects).sum(axis=1)
-        _, _, d2, _ = self.family.eta_derivatives(self.y, eta, self.own(estimate.values))
+        _, d1, d2, _ = self.family.eta_derivatives(self.y, eta, self.own(estimate.values))
         precision = np.maximum(-d2, LEAST_PRECISION)
-        return precision if self.weights is None else precision * self.weights[-1]
+        return d1, precision if self.weights is None else precision * self.weights[-1]
 
     def _natural(self, theta: Floats) -> Floats:
         """Return the parameters on the data's scale."""
@@ -201,8 +254,7 @@ class QuadratureModel(NestedModel):
         variances[:, entries] = self._root.jacobian(theta[entries], self._solver.back_z)
         return np.concatenate([fixed[: self.n_coef], variances, fixed[self.n_coef :]])
 
-    def _standardised(self, values: Floats) -> Floats:
-        """Undo `_natural`."""
+    def position(self, values: Floats) -> Floats:
         slopes = self._entries.start
         fixed = plain(np.linalg.solve(self._solver.back_x, np.append(values[:slopes], self.own(values))))
         unmix = np.linalg.inv(self._solver.back_z)

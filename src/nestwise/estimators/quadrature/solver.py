@@ -4,15 +4,18 @@ Their parameters `theta` are the coefficients of standardised columns, the free 
 S of the standardised effects' covariance, and the free form of the family's own parameters.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from nestwise.inference.survey import Weights
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import free_pairs, unit_matrices
 
 LEAST_PRECISION = 3e-7  # of a row: that of a logit of 15
 NEAR = 1.0  # a parameter that moves further without one cluster may be running off
+Gradient = Callable[[Floats], tuple[float, Floats]]  # to the log-likelihood and its derivative
 
 
 class QuadratureOptimum(NamedTuple):
@@ -54,6 +57,12 @@ class Solver(Protocol):
 
     def without(self, optimum: QuadratureOptimum, clusters: Integers) -> Floats:
         """Return `theta` (count, k) without each of `clusters`, searching from `optimum`; or NaN."""
+
+    def reweighted(self, optimum: QuadratureOptimum, weights: Sequence[Weights]) -> Floats:
+        """Return the same with each set of `weights`. NaN may also mean that the maximum is not near."""
+
+    def gradient(self, points: int) -> Gradient:
+        """Return the log-likelihood and its derivative as a function of `theta`, with so many `points`."""
 
 
 class RootCoordinates:

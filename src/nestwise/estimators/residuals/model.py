@@ -17,6 +17,7 @@ from nestwise.estimators.residuals.likelihood import WhitenedLikelihood, Whitene
 from nestwise.estimators.residuals.search import WhitenedOptimum, climb, is_identified, maximise
 from nestwise.inference.cov_types import offered_with
 from nestwise.inference.linearised import Linearised, MixedLinearised
+from nestwise.inference.survey import Weights
 from nestwise.inference.whitening import Levels, whiten_nested
 from nestwise.inference.working import Working
 from nestwise.numerics import status
@@ -210,21 +211,17 @@ class ResidualModel(Model):
             return MixedLinearised.of(x, residuals, levels, self.weights)
         return Linearised(Working.of(x, self.starts[0], at.likelihood.overall[-1]), residuals, True)
 
-    def between(self) -> int:
-        firsts = self.starts[0][:-1]
-        constant = np.maximum.reduceat(self.x, firsts) == np.minimum.reduceat(self.x, firsts)
-        return int(constant.all(axis=0).sum())
-
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         top, *others = self._standard.likelihood.inside
-        return self._refits(estimate, ((top * (np.arange(len(top)) != j), *others) for j in clusters))
+        return self.reweighted(estimate, ((top * (np.arange(len(top)) != j), *others) for j in clusters))
 
-    def _refits(self, estimate: Estimate, weights: Iterable[tuple[Floats, ...]]) -> Floats:
-        """Return the parameters (count, k) with each set of `weights`, searching from the `estimate`."""
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
         (start, information), found = estimate.point, []
         if estimate.status == status.BOUNDARY:  # which no gradient would leave
             start, information = start + 0.02, None
         for inside in weights:
+            if len(inside) == 1:  # of rows that are their own clusters
+                inside = (*inside, np.ones(len(self.y)))
             likelihood = replace(self._standard.likelihood, inside=inside)
             with np.errstate(all="ignore"):
                 (point,), (reached,) = climb([likelihood], start, information, _REFIT_NEAR)

@@ -1,5 +1,6 @@
 """Pooled regression for an outcome of any family."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -13,6 +14,7 @@ from nestwise.estimators.single_level.glm import Basis, Glm
 from nestwise.estimators.single_level.pooled import IN_KERNEL, SingleLevelModel, fit_many
 from nestwise.estimators.single_level.regression import regress_many
 from nestwise.inference.sandwich import Uncertainty, stata_factor
+from nestwise.inference.survey import Weights
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, plain
@@ -102,6 +104,12 @@ class GeneralisedModel(SingleLevelModel):
         weights = None if self.weights is None else np.repeat(self.weights, each)
         terms = estimate.jacobian[: self.n_coef, :r]
         return Working.of(design.reshape(-1, r), each * self._starts, weights, terms)
+
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
+        if self.units is not None:
+            return super().reweighted(estimate, weights)
+        theta = np.linalg.solve(estimate.jacobian, estimate.values)
+        return estimate.values + self._glm_of(estimate).shifts(theta, weights) @ estimate.jacobian.T
 
     def default_uncertainty(self, estimate: Estimate) -> Uncertainty:
         """Without clusters take HC2 (CR2 for single rows), or with many rows ``"robust"``."""

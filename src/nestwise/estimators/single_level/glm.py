@@ -1,6 +1,7 @@
 """Maximum likelihood for any family on single-level data: step one, pooled fits and starting values."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,11 +10,13 @@ import numpy as np
 
 from nestwise.estimators.families import Derivatives, Family
 from nestwise.estimators.single_level.least_squares import row_space
+from nestwise.inference.survey import Weights
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.newton import maximise
 
 _MOVING = 1e-3  # a step of a linear predictor or a cut point that is too long for a maximum
+_LAST_STEP = 1e-5  # its squared length in standard errors, which leaves an error of about as much
 _LONGEST = 10.0  # the most that one step may move a linear predictor
 
 
@@ -118,6 +121,10 @@ class Glm:
         code = status.CONVERGED if converged and not moving.any() else status.SEPARATED
         return GlmMaximum(code, theta[: self._size], last["eta"], last["rows"], last["information"], moving)
 
+    def shifts(self, theta: Floats, weights: Iterable[Weights]) -> Floats:
+        """Return how the maximum `theta` moves (count, r + own) with each of the `weights`; or NaN."""
+        return np.array([replace(self, weights=rows)._maximum_near(theta) for (rows,) in weights]) - theta
+
     def scores(self, rows: Derivatives) -> Floats:
         """Return each row's weighted score (rows, r + own), with the absorbed constants profiled out."""
         scores = np.column_stack([self.columns * rows.d1[:, None], rows.by_own[0].T])
@@ -169,6 +176,17 @@ class Glm:
         if self.absorbed is None:
             return np.r_[constant * self.columns.mean(axis=0), own]
         return np.r_[np.zeros(self.columns.shape[1]), own, np.full(self.absorbed.max() + 1, constant)]
+
+    def _maximum_near(self, theta: Floats) -> Floats:
+        """Take Newton's whole steps from `theta`, and search from the start only if they do not settle."""
+        step, last = np.zeros(len(theta)), np.inf
+        with np.errstate(all="ignore"):
+            while 0 <= (decrement := self._evaluate({}, theta, step)[1]) < last / 10:
+                theta, last = theta + step, decrement
+                if decrement < _LAST_STEP:
+                    return theta
+        found = self.maximum()
+        return found.theta if found.status <= status.BOUNDARY else np.nan * theta
 
     def _from_no_dispersion(self, simpler: Family) -> GlmMaximum:
         """Fit the `simpler` family first. The dispersion stays zero unless its score there is positive."""

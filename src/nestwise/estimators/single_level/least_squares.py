@@ -5,12 +5,14 @@ Where a unit cannot identify one (a constant predictor, an absent category), it 
 others are those of the unit's own regression.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nestwise.inference.cr2 import BiasReduced
 from nestwise.inference.sandwich import FixedDf, Uncertainty, blank, sandwich, stata_factor
+from nestwise.inference.survey import NoReplicate, Refit, SurveyDesign, Weights
 from nestwise.inference.working import Working
 from nestwise.numerics.runs import run_sums
 
@@ -93,6 +95,33 @@ def clustered(
     return Uncertainty(cov_type, blank(cov, list(hidden)), FixedDf(count - 1), hidden)
 
 
+def by_design(
+    survey: SurveyDesign, cov_type: str, influence: np.ndarray, refit: Refit
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Return the ``"linearised"`` or ``"replicates"`` covariance, and a remark if there is none."""
+    if cov_type == "linearised":
+        return survey.linearised(influence), ()
+    try:
+        return survey.replicated(influence, refit), ()
+    except NoReplicate as replicate:
+        return np.full(2 * influence.shape[1:], np.nan), (
+            f"no standard errors, because it has no fit {replicate}",
+        )
+
+
+def least_squares_shifts(
+    basis: np.ndarray, residuals: np.ndarray, weights: Iterable[Weights]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Regress the `residuals` [n] on a well-conditioned `basis` [n, r] with each of the `weights`.
+
+    Returns the coefficients [count, r], which are how the fit's change, and the sums of squares [count].
+    """
+    table = np.vstack([basis.T, residuals])
+    products = np.array([table * rows @ table.T for (rows,) in weights])
+    shifts = np.linalg.solve(products[:, :-1, :-1], products[:, :-1, -1:])[..., 0]
+    return shifts, products[:, -1, -1] - (shifts * products[:, -1, :-1]).sum(axis=1)
+
+
 def single_cluster_remark(found: Uncertainty, identified: np.ndarray) -> tuple[str, ...]:
     """Say so if a coefficient has no standard error."""
     if identified[list(found.single_cluster_terms)].any():
@@ -101,7 +130,12 @@ def single_cluster_remark(found: Uncertainty, identified: np.ndarray) -> tuple[s
 
 
 def fit_linear(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, cov_type: str, clusters: np.ndarray | None
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    cov_type: str,
+    clusters: np.ndarray | None,
+    survey: SurveyDesign | None = None,
 ) -> UnitEstimate:
     """Fit Stata's ``regress`` to x [n, p] and y [n]. The scale of `weights` does not matter."""
     n = len(y)
@@ -134,7 +168,15 @@ def fit_linear(
         df = found.df(np.eye(len(found.cov))[rank:])
         remarks = single_cluster_remark(found, np.append(np.zeros(rank, bool), identified))
     else:
-        if cov_type == "robust":
+        if survey is not None:
+            plain, df = (basis / root[:, None], residuals / root), survey.df
+            cov, remarks = by_design(
+                survey,
+                cov_type,
+                basis * residuals[:, None],
+                lambda each: least_squares_shifts(*plain, each)[0],
+            )
+        elif cov_type == "robust":
             cov = row_sandwich(np.eye(rank), basis * residuals[:, None], rank)
         else:
             cov = np.eye(rank) * rss / (n - rank)

@@ -5,6 +5,7 @@ left out, and the coefficients that run off are NaN.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from nestwise.estimators.single_level.glm import Basis, Glm, GlmMaximum
 from nestwise.estimators.single_level.least_squares import (
     Unfit,
     UnitEstimate,
+    by_design,
     clustered,
     row_sandwich,
     single_cluster_remark,
 )
 from nestwise.inference.sandwich import blank
+from nestwise.inference.survey import SurveyDesign
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 
@@ -38,6 +41,7 @@ def fit_likelihood(
     weights: Floats | None,
     cov_type: str,
     clusters: np.ndarray | None,
+    survey: SurveyDesign | None = None,
 ) -> UnitEstimate:
     """Fit one `family` to x [n, p] and y [n]. A dispersion is among the statistics.
 
@@ -62,13 +66,19 @@ def fit_likelihood(
             raise Unfit("the predictors separate the outcomes, so the likelihood has no maximum")
         weights = None if weights is None else weights[keep]
         clusters = None if clusters is None else clusters[keep]
-        rest = fit_likelihood(family.take(keep), x[keep], y[keep], offset[keep], weights, cov_type, clusters)
+        survey = None if survey is None else survey.take(keep)
+        arrays = x[keep], y[keep], offset[keep], weights
+        rest = fit_likelihood(family.take(keep), *arrays, cov_type, clusters, survey)
         others = [remark for remark in rest.remarks if not remark.startswith(_LEFT_OUT)]
         return replace(rest, remarks=(f"{_LEFT_OUT}: {n - rest.nobs}", *others))
 
     terms, identified = basis.back[:size], basis.identified[:size]
     coef, stats = np.where(identified, terms @ found.theta, np.nan), _statistics(glm, found, x)
-    if clusters is None:
+    if survey is not None:
+        influence = glm.scores(found.rows) @ found.bread
+        cov, remarks = by_design(survey, cov_type, influence, partial(glm.shifts, found.theta))
+        unit = UnitEstimate(coef, blank(terms @ cov @ terms.T, ~identified), n, stats, survey.df, remarks)
+    elif clusters is None:
         cov = row_sandwich(found.bread, glm.scores(found.rows), 1) if cov_type == "robust" else found.bread
         unit = UnitEstimate(coef, blank(terms @ cov @ terms.T, ~identified), n, stats)
     else:

@@ -1,6 +1,7 @@
 """Single-level regression on arrays: one sample, or a block of simulated ones."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,11 +13,13 @@ from scipy import linalg
 from nestwise.errors import choose
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate, Refits
 from nestwise.estimators.single_level import absorbed
+from nestwise.estimators.single_level.least_squares import least_squares_shifts
 from nestwise.estimators.single_level.regression import regress_many
 from nestwise.inference.cov_types import COV_TYPES, offered_with
 from nestwise.inference.cr2 import BiasReduced
 from nestwise.inference.linearised import Linearised
 from nestwise.inference.sandwich import FixedDf, Uncertainty, sandwich, stata_factor
+from nestwise.inference.survey import Weights
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
@@ -108,6 +111,9 @@ class SingleLevelModel(Model):
                 else:
                     found[position] = rest.fit().values
         return found
+
+    def with_weights(self, weights: Weights) -> Self:
+        return replace(self, weights=weights[0])
 
     def _fit_holding(self, rest: Self, unknown: Floats, coef: Floats) -> Floats:
         """Fit the `rest` of the rows, which say nothing of the directions `unknown` (p, count).
@@ -250,6 +256,13 @@ class PooledModel(SingleLevelModel):
         """These and the information lack the factor 1 / variance, which cancels."""
         by_row = estimate.point.x * (self._weights * self._residuals(estimate))[:, None]
         return run_sums(by_row, self._starts) @ estimate.jacobian[: self.n_coef]
+
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
+        if self.units is not None:
+            return super().reweighted(estimate, weights)
+        back = estimate.jacobian[: self.n_coef]
+        shifts, squares = least_squares_shifts(self.x @ back, self._residuals(estimate), weights)
+        return np.column_stack([estimate.coef + shifts @ back.T, squares / (len(self.y) - self.spent)])
 
     def _precision(self, estimate: Estimate) -> Floats:
         return np.ones(len(self.y))

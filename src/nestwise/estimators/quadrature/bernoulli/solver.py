@@ -1,5 +1,7 @@
 """The tuned kernels as the `Solver` of one two-level logistic model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nestwise.estimators.estimate import NoEstimate
@@ -8,7 +10,8 @@ from nestwise.estimators.quadrature.bernoulli.adaptation import WIDTH
 from nestwise.estimators.quadrature.bernoulli.batches import fit_batch, logit_products
 from nestwise.estimators.quadrature.bernoulli.block import fill_columns
 from nestwise.estimators.quadrature.bernoulli.likelihood import Evaluation, SignedRows, evaluate
-from nestwise.estimators.quadrature.solver import NEAR, QuadratureOptimum
+from nestwise.estimators.quadrature.solver import NEAR, Gradient, QuadratureOptimum
+from nestwise.inference.survey import Weights
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
 
@@ -65,6 +68,22 @@ class BernoulliSolver:
         if far.any():  # these may need more points, or be separated, which only a fit from the start shows
             theta[far] = self._refit(group_weights[far], self._n_quad, None)
         return theta
+
+    def reweighted(self, optimum: QuadratureOptimum, weights: Sequence[Weights]) -> Floats:
+        information, influence = plain(np.linalg.inv(optimum.bread)), self.scores(optimum) @ optimum.bread
+        groups, rows = map(np.array, zip(*weights, strict=True))
+        steps = (groups / self._rows.group_weights - 1) @ influence
+        steps /= np.maximum(np.abs(steps).max(axis=1, keepdims=True) / _LONGEST_FIRST_STEP, 1.0)
+        fits = fit_batch(*self._arrays, optimum.points, (groups, rows), (optimum.theta + steps, information))
+        near = (fits.status <= status.BOUNDARY) & (np.abs(fits.theta - optimum.theta).max(axis=1) < NEAR)
+        return np.where(near[:, None], fits.theta, np.nan)
+
+    def gradient(self, points: int) -> Gradient:
+        def at(theta: Floats) -> tuple[float, Floats]:
+            llf, out = self._evaluate(theta, points)
+            return llf, out.gradient
+
+        return at
 
     def _refit(self, group_weights: Floats, n_quad: int | None, near: tuple[Floats, Floats] | None) -> Floats:
         found = fit_batch(*self._arrays, n_quad, (group_weights, self._rows.row_weights), near)

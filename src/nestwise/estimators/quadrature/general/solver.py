@@ -1,6 +1,8 @@
 """The general kernels as the `Solver` of a nested model of any family."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +13,9 @@ from nestwise.estimators.quadrature.general.likelihood import NestedLikelihood
 from nestwise.estimators.quadrature.general.rows import Hierarchy
 from nestwise.estimators.quadrature.general.search import SETTLED, QuasiNewton, search
 from nestwise.estimators.quadrature.preparation import standardising
-from nestwise.estimators.quadrature.solver import NEAR, QuadratureOptimum
+from nestwise.estimators.quadrature.solver import NEAR, Gradient, QuadratureOptimum
 from nestwise.estimators.single_level.glm import Basis, Glm
+from nestwise.inference.survey import Weights
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.roots import unit_matrices
@@ -52,12 +55,9 @@ class GeneralSolver:
         self._units = unit_matrices(model.blocks)[:, self._order][:, :, self._order]
 
         clusters = np.arange(groups + 1) if model.clusters is None else model.clusters
+        self._runs, self._widths = (model.starts, clusters), (q - model.outer, model.outer)
         weights = weights or (np.ones(len(clusters) - 1), np.ones(len(model.y)))
-        group_weights = weights[1] if len(weights) == 3 else np.ones(groups)
-        self._cluster_weights = weights[0]
-        self._tree = Hierarchy.of(
-            model.starts, clusters, (weights[-1], group_weights), q - model.outer, model.outer
-        )
+        self._cluster_weights, self._tree = weights[0], self._hierarchy(weights)
 
     def maximum(self) -> QuadratureOptimum:
         likelihood = self._likelihood()
@@ -110,6 +110,28 @@ class GeneralSolver:
                     found[at] = refit.theta + refit.newton_step
         return found
 
+    def reweighted(self, optimum: QuadratureOptimum, weights: Sequence[Weights]) -> Floats:
+        (axes, _), influence, found = optimum.state, self.scores(optimum) @ optimum.bread, []
+        with np.errstate(all="ignore"):
+            origin = QuasiNewton.start(self._likelihood(optimum), optimum.theta, optimum.points, axes)
+            if was_on_boundary := origin.leave_boundary():
+                origin.measure()
+            for own in weights:
+                step = (own[0] / self._cluster_weights - 1) @ influence
+                start = origin.theta + (0.0 if was_on_boundary or np.abs(step).max() > NEAR else step)
+                refit = QuasiNewton.start(self._likelihood(optimum, own), start, optimum.points, origin.axes)
+                near = refit.finish() if was_on_boundary else refit.ascend(self._last_step)
+                near = near and np.abs(refit.theta - optimum.theta).max() < NEAR
+                found.append(refit.theta + (refit.newton_step if near else np.nan))
+        return np.array(found)
+
+    def gradient(self, points: int) -> Gradient:
+        return partial(self._likelihood().evaluate, points=points)
+
+    def _hierarchy(self, weights: Weights) -> Hierarchy:
+        groups = weights[1] if len(weights) == 3 else np.ones(len(self._runs[0]) - 1)
+        return Hierarchy.of(*self._runs, (weights[-1], groups), *self._widths)
+
     @property
     def _has_rival_corners(self) -> bool:
         """Whether the effects alone and the dispersion alone may each give a maximum, as with few groups."""
@@ -123,14 +145,19 @@ class GeneralSolver:
         bread, state = end.axes @ end.axes.T, (end.axes, likelihood.modes)
         return QuadratureOptimum(code, float(end.llf), end.theta, bread, end.points, state)
 
-    def _likelihood(self, near: QuadratureOptimum | None = None) -> NestedLikelihood:
+    def _likelihood(
+        self, near: QuadratureOptimum | None = None, weights: Weights | None = None
+    ) -> NestedLikelihood:
         """Return a fresh likelihood, so that no result depends on the modes that an earlier call left.
 
-        Its search for the modes starts at those of `near`, or else at zero.
+        Its search for the modes starts at those of `near`, or else at zero. `weights` replace the model's.
         """
         arrays = self._basis.columns, self._z, self._y, self._offset
-        likelihood = NestedLikelihood(self._family, *arrays, self._units, self._tree, self._cluster_weights)
-        if near is not None:
+        tree, top = (
+            (self._tree, self._cluster_weights) if weights is None else (self._hierarchy(weights), weights[0])
+        )
+        likelihood = NestedLikelihood(self._family, *arrays, self._units, tree, top)
+        if near is not None and near.state is not None:
             _, modes = near.state
             likelihood.modes = modes.copy()
         return likelihood
