@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,15 @@ from nestwise.errors import DataError, UsageError, listing
 from nestwise.estimators.combined import CombinedModel
 from nestwise.inference.rubin import Rubin
 
-AnyFit = TypeVar("AnyFit", bound=Fitted)
+
+@runtime_checkable
+class ByUnit(Protocol):
+    """A step one, which has a fit for each unit and pools those itself."""
+
+    def with_imputations(self, each: Any) -> Any: ...
+
+
+AnyFit = TypeVar("AnyFit", bound=Fitted | ByUnit)
 
 _MUST_AGREE: dict[str, Callable[[Fitted], Any]] = {
     "model": lambda fit: fit.title,
@@ -34,7 +42,7 @@ def combine(fits: Iterable[AnyFit]) -> AnyFit:
     The result is a fit of the same kind. Its coefficients and variances are the means, its errors add the
     spread between the fits to their own, and its degrees of freedom are Barnard and Rubin's (1999).
     ``fit.fmi`` is the fraction of missing information, and ``fit.imputations`` holds the single fits. It has
-    no likelihood, so `llf`, `aic` and `bic` are NaN.
+    no likelihood, so `llf`, `aic` and `bic` are NaN. Results of `twostep` are pooled group by group.
 
     Raises
     ------
@@ -50,7 +58,11 @@ def combine(fits: Iterable[AnyFit]) -> AnyFit:
     >>> len(fit.imputations), fit.params.round().to_list()
     (5, [13.0, 2.0])
     """
-    each = tuple(fits.values() if isinstance(fits, Mapping) else fits) if np.iterable(fits) else ()
+    each: tuple[Any, ...] = (
+        tuple(fits.values() if isinstance(fits, Mapping) else fits) if np.iterable(fits) else ()
+    )
+    if len(each) > 1 and all(isinstance(fit, ByUnit) for fit in each):
+        return each[0].with_imputations(each)
     if len(each) < 2 or not all(isinstance(fit, Fitted) for fit in each):
         raise UsageError("nw.combine needs a list of two or more fits, one for each imputation.")
     first = each[0]

@@ -11,6 +11,7 @@ from scipy import special
 
 from nestwise import limits
 from nestwise.analysis.added import WALD_COLUMNS, added_test
+from nestwise.analysis.between_groups import side_by_side
 from nestwise.analysis.likelihoods import (
     Aligned,
     align,
@@ -66,7 +67,10 @@ def compare(*fits: Fitted | Mapping[str, Fitted], bootstrap: int = 0, seed: int 
     DataFrame
         A row for each fit: ``n_params``, ``llf``, ``aic``, ``bic``, ``statistic``, ``df`` and ``p_value``.
         ``likelihood`` says which was compared, and ``test`` how, or why not. A bootstrap adds ``p_mcse``.
-        The Wald test has the columns of ``fit.test``, each with ``wald_`` before its name.
+        The Wald test has the columns of ``fit.test``, each with ``wald_`` before its name. Fits that
+        differ in their fixed terms add the proportional change in each level's variance, as ``pcv(school)``.
+        Logistic and count models add its median ratio and that ratio's interval. Both are of the fits as
+        given.
 
     Raises
     ------
@@ -102,7 +106,9 @@ def compare(*fits: Fitted | Mapping[str, Fitted], bootstrap: int = 0, seed: int 
         likelihood = f"{kind}, Laplace" if by_laplace else kind
         own = {"n_params": fit.n_params, "llf": fit.estimate.llf, "aic": aic(fit), "bic": bic(fit)}
         rows.append(own | {"likelihood": likelihood} | test)
-    return pd.DataFrame(rows, pd.Index(names, name="model"), [*_COLUMNS, "p_mcse"] if bootstrap else _COLUMNS)
+    index = pd.Index(names, name="model")
+    found = pd.DataFrame(rows, index, [*_COLUMNS, "p_mcse"] if bootstrap else _COLUMNS)
+    return pd.concat([found, side_by_side(listed).set_axis(index)], axis=1)
 
 
 def aic(fit: Fitted) -> float:

@@ -126,7 +126,7 @@ class _WhitenedModel:
         z, cov = columns[depth], self._covs[depth]
         centre, sizes = fit.row_shares @ z, np.sqrt(fit.row_shares @ z**2)
         centre = centre if (np.abs(centre) > 0.1 * sizes).any() else sizes  # slopes alone, of centred columns
-        self.variance = float(max(centre @ cov @ centre, 0.0))
+        self.variance = max(float(centre @ cov @ centre), 0.0)
         free = target.places >= 0
         by_parameter = np.bincount(
             target.places[free], np.outer(centre, centre)[free], len(fit.estimate.values)

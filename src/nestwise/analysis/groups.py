@@ -36,7 +36,7 @@ def group_predictions(fit: Fitted, level: str | None = None, alpha: float = 0.05
     >>> import nestwise as nw
     >>> fit = nw.glmm("immun ~ kid2p + (1 | comm)", nw.datasets.load("guimmun"))
     >>> fit.group_predictions("comm").iloc[0].round(1).to_list()
-    [0.5, 0.2, 0.2, 0.8]
+    [0.6, 0.2, 0.2, 0.9]
     """
     check_alpha(alpha)
     depth = level_depth(fit, level)

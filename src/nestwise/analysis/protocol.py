@@ -164,6 +164,8 @@ class Fitted:
             return "is combined over imputations, and so has no one likelihood"
         if self.estimate.kind == "pseudo":
             return "has sampling weights, and so only a pseudo-likelihood"
+        if self.design.survey is not None:
+            return "has a survey design, which its likelihood ignores"
         return ""
 
     @property
@@ -178,6 +180,10 @@ class Fitted:
     def fixed_part(self) -> tuple[Floats, Floats | float]:
         """Return the fixed part of each row, and any variance of it that they do not show, by level."""
         return self.fitted_columns() @ np.nan_to_num(self.params.to_numpy()), 0.0
+
+    def q_profile(self, alpha: float) -> tuple[float, float] | None:
+        """Return the exact interval for the one variance of a step two with known standard errors."""
+        return None
 
     def ordinary_r2(self) -> float:
         """Return the R squared of a fit by least squares, and otherwise NaN."""

@@ -47,15 +47,21 @@ def shared_levels(fit: Fitted) -> np.ndarray:
 
 def share_function(fit: Fitted) -> Callable[[Floats], Floats]:
     """Return the function from all parameters to the levels' shares."""
+    by_level = variance_function(fit)
+
+    def shares(values: Floats) -> Floats:
+        variances = by_level(values)
+        return variances / (variances.sum() + fit.row_variance(values))
+
+    return shares
+
+
+def variance_function(fit: Fitted) -> Callable[[Floats], Floats]:
+    """Return the function from all parameters to each level's variance, at its slopes' mean columns."""
     p, k = len(fit.params), len(fit.estimate.values)
     multipliers = np.zeros((len(fit.strata), k))  # a level's variance is linear in the parameters
     for level, stratum in enumerate(fit.strata):
         centre = fit.row_shares @ stratum.z
         free = stratum.places >= 0
         np.add.at(multipliers[level], stratum.places[free], np.outer(centre, centre)[free])
-
-    def shares(values: Floats) -> Floats:
-        variances = multipliers[:, p:] @ values[p:]
-        return variances / (variances.sum() + fit.row_variance(values))
-
-    return shares
+    return lambda values: multipliers[:, p:] @ values[p:]

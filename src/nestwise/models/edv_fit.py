@@ -9,9 +9,9 @@ from scipy import special
 
 from nestwise import limits
 from nestwise.analysis.imputations import averaged
-from nestwise.errors import DataError
+from nestwise.errors import DataError, UsageError
 from nestwise.estimators.edv import EdvModel
-from nestwise.estimators.meta_regression.likelihood import heterogeneity
+from nestwise.estimators.meta_regression.likelihood import heterogeneity, q_profile
 from nestwise.estimators.parameters import Parameter
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.results import Fit
@@ -84,6 +84,33 @@ class EdvFit(Fit):
         share = between / (between + typical) if self.method in ("fgls1", "reml") else 1 - df / max(q, df)
         return pd.Series({"Q": q, "df": df, "p_value": special.chdtrc(df, q), "I2": share})
 
+    def prediction_interval(self, alpha: float = 0.05) -> tuple[float, float]:
+        """Return the range that should hold a new unit's true coefficient, if there is no macro variable.
+
+        It is the average, plus and minus t times the root of the variance between units and the average's
+        own. With macro variables, give their values to ``predict_interval(data, kind="row")``.
+        """
+        if list(self.params.index) != ["Intercept"]:
+            raise UsageError(
+                "Only an average has one prediction interval. Give the new unit's macro variables to "
+                "predict_interval(data, kind='row')."
+            )
+        lower, upper = self.predict_interval(pd.DataFrame(index=[0]), alpha, "row").iloc[0, -2:]
+        return lower, upper
+
+    @property
+    def has_prediction_interval(self) -> bool:
+        """Whether this is an average, with an estimated variance between the units."""
+        return list(self.params.index) == ["Intercept"] and self.method not in ("ols", "wls")
+
+    def q_profile(self, alpha: float) -> tuple[float, float] | None:
+        """A combined fit's interval holds those of all its imputations."""
+        if self.method not in ("fgls1", "reml") or self.strata or self.se is None:
+            return None
+        models = [fit.model for fit in self.single_fits]
+        ends = np.array([q_profile(own.y, np.asarray(own.variances), own.x, alpha) for own in models])
+        return ends[:, 0].min(), ends[:, 1].max()
+
     @property
     @averaged
     def rsquared(self) -> float:
@@ -136,8 +163,14 @@ class EdvFit(Fit):
             facts["R²"] = f"{self.rsquared:.3f}"
         if not np.isnan(self.sampling_variance_proportion):
             assumed = " (assumed by wls)" if self.method == "wls" else ""
-            facts["Variance between units (sigma2)"] = f"{self.sigma2:.4g}{assumed}"
+            ends = self.q_profile(0.05)
+            interval = "" if ends is None else f" (95% from {ends[0]:.4g} to {ends[1]:.4g})"
+            facts["Variance between units (sigma2)"] = f"{self.sigma2:.4g}{assumed}{interval}"
             facts["Sampling variance proportion"] = f"{self.sampling_variance_proportion:.3f}{assumed}"
+        if self.has_prediction_interval:
+            facts["95% prediction interval"] = "{:.4g} to {:.4g}, for a new unit".format(
+                *self.prediction_interval()
+            )
         if self.method == "reml":
             q, df, p, share = self.heterogeneity
             test = "" if np.isnan(p) else f" ({p_value(p)})"

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
-from scipy import special
 
 from nestwise.analysis.imputations import averaged
+from nestwise.analysis.variances import median_ratio
 from nestwise.models.family_fit import FamilyFit
 from nestwise.models.mixed_fit import MixedFit
 
@@ -55,7 +54,7 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
     @averaged
     def _median_ratio(self) -> pd.Series:
         variances = self.icc * self.residual_variance / (1 - self.icc.sum())
-        return np.exp(np.sqrt(2 * variances) * special.ndtri(0.75))
+        return median_ratio(variances)
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()

@@ -46,7 +46,7 @@ def forest(second: EdvFit, *, alpha: float = 0.05, ax: Axes | None = None) -> Ax
     ax.hlines(
         heights, estimates - margins, estimates + margins, BLUE, lw=1.0 if is_named else 0.3, gid="intervals"
     )
-    ax.scatter(estimates, heights, areas, BLUE, "s", zorder=3, lw=0, label="Estimate", gid="points")
+    ax.scatter(estimates, heights, areas, BLUE, marker="s", zorder=3, lw=0, label="Estimate", gid="points")
     names = (
         dict(zip(heights, map(plain, labels(second.estimates.index[order])), strict=True)) if is_named else {}
     )
@@ -56,12 +56,14 @@ def forest(second: EdvFit, *, alpha: float = 0.05, ax: Axes | None = None) -> Ax
         ax.fill([lower, average, upper, average], [-1.5, -1.1, -1.5, -1.9], color=VERMILION, gid="average")
         ax.axvline(average, color=VERMILION, linewidth=0.6, linestyle=":")
         names[-1.5] = "Average"
-        if (new := second.prediction_interval(alpha)) is not None:
-            ax.hlines(-2.7, *new, VERMILION, lw=3, gid="prediction")
+        if second.has_prediction_interval:
+            ax.hlines(-2.7, *second.prediction_interval(alpha), VERMILION, lw=3, gid="prediction")
             names[-2.7] = "A new unit"
     else:
         fitted = predicted["estimate"].to_numpy()[order]
-        ax.scatter(fitted, heights, 18 if is_named else 5, VERMILION, "D", zorder=4, lw=0, label="Fitted")
+        ax.scatter(
+            fitted, heights, 18 if is_named else 5, VERMILION, marker="D", zorder=4, lw=0, label="Fitted"
+        )
         ax.legend(loc="lower right")
     if (estimates - margins).min() < 0 < (estimates + margins).max():
         ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)

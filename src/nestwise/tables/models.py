@@ -84,7 +84,12 @@ def table(
         largest = max(abs(own["estimate"]) for own in row.by_fit.values())
         cells.append(_plain_line(row, fits, decimals([largest], digits)))
     rules.append(len(cells))
-    cells += [_plain_line(row, fits, row.places) for row in facts]
+    for row in facts:
+        cells.append(_plain_line(row, fits, row.places))
+        if any("lower" in own for own in row.by_fit.values()):
+            cells.append(
+                ["", *(_interval(row.by_fit[key], row.places) if key in row.by_fit else "" for key in fits)]
+            )
     sentences = [*notes(fits, names, show, exponentiate, hidden), _star_note() if stars else "", note]
     return Table(
         pd.DataFrame(cells, columns=["", *fits]),
@@ -167,10 +172,14 @@ def _coefficient_lines(
     def error(own: pd.Series) -> str:
         if show == "se":
             return f"({fixed(own['se'], places)})"
-        return f"[{fixed(own['lower'], places)}, {fixed(own['upper'], places)}]"
+        return _interval(own, places)
 
     yield [row.label, *(estimate(row.by_fit[key]) if key in row.by_fit else "" for key in fits)]
     yield ["", *(error(row.by_fit[key]) if key in row.by_fit else "" for key in fits)]
+
+
+def _interval(numbers: pd.Series, places: int) -> str:
+    return f"[{fixed(numbers['lower'], places)}, {fixed(numbers['upper'], places)}]"
 
 
 def _plain_line(row: Row, fits: dict[str, Fit], places: int) -> list[str]:

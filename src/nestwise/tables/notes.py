@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from nestwise.analysis.between_groups import variance_changes
 from nestwise.analysis.likelihoods import obstacle
+from nestwise.analysis.variances import median_ratio_names
 from nestwise.models.results import Fit
 from nestwise.tables.names import Names, joined
 
@@ -42,6 +44,10 @@ def notes(
             "An ICC is one level's share of the variance, and a cumulative ICC the correlation of two "
             "members of one of its groups."
         )
+    if any(map(median_ratio_names, fits.values())):
+        yield "A median ratio has its 95% interval below it."
+    if any(variance_changes(list(fits.values()))):
+        yield "A proportional change is the share of a level's first variance that a later model removes."
     yield obstacle(list(fits.values()))
 
 

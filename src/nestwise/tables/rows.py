@@ -1,11 +1,12 @@
 """The rows of a table of fits: which parameters and facts stand side by side."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from nestwise.analysis.between_groups import median_ratios, variance_changes
 from nestwise.design.columns import names_of
 from nestwise.design.weights import effective_sizes
 from nestwise.errors import UsageError, listing, suggestion
@@ -68,14 +69,14 @@ def variance_rows(fits: Mapping[str, Fit], names: Mapping[str, Names]) -> list[R
 
 
 def fact_rows(fits: Mapping[str, Fit], names: Mapping[str, Names]) -> list[Row]:
-    """Line up the numbers of rows and groups, the ICCs, R squared and the likelihoods."""
+    """Line up the numbers of rows and groups, the ICCs and their like, R squared and the likelihoods."""
     rows: dict[tuple[int, str], Row] = {}
-    for key, fit in fits.items():
-        for rank, (places, facts) in enumerate(_facts(fit, names[key])):
+    for (key, fit), changes in zip(fits.items(), variance_changes(list(fits.values())), strict=True):
+        for rank, (places, facts) in enumerate(_facts(fit, names[key], changes)):
             for label, value in facts.items():
-                if np.isfinite(value):
-                    row = rows.setdefault((rank, label), Row(label, {}, places))
-                    row.by_fit[key] = pd.Series({"estimate": value})
+                numbers = value if isinstance(value, pd.Series) else pd.Series({"estimate": value})
+                if np.isfinite(numbers["estimate"]):
+                    rows.setdefault((rank, label), Row(label, {}, places)).by_fit[key] = numbers
     return [rows[place] for place in sorted(rows, key=lambda place: place[0])]
 
 
@@ -131,10 +132,10 @@ def _line_up(entries: list[_Entry], names: Mapping[str, Names]) -> list[Row]:
     return rows
 
 
-def _facts(fit: Fit, names: Names) -> Iterator[tuple[int, dict[str, float]]]:
+def _facts(fit: Fit, names: Names, changes: dict[str, float]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each kind of fact in the table's order, with its decimals. Every fit yields every kind."""
 
-    def by_level(title: str, values: pd.Series) -> dict[str, float]:
+    def by_level(title: str, values: pd.Series | dict[str, Any]) -> dict[str, Any]:
         return {f"{title}: {names.level(str(level))}": value for level, value in values.items()}
 
     design, nothing = fit.design, pd.Series(dtype=float)
@@ -146,6 +147,8 @@ def _facts(fit: Fit, names: Names) -> Iterator[tuple[int, dict[str, float]]]:
     shares, cumulative = (fit.icc, fit.icc_cumulative) if fit.strata else (nothing, nothing)
     yield 3, by_level("ICC", shares)
     yield 3, by_level("Cumulative ICC", cumulative[cumulative != shares])
+    yield 2, by_level(f"Median {fit.wording.ratio} ratio", dict(median_ratios(fit).iterrows()))
+    yield 3, by_level("Proportional change in variance", changes)
     yield 3, _explained(fit)
     yield 1, {KINDS[fit.estimate.kind].partition(" of ")[0]: fit.llf}
     # No other kind of likelihood compares models with different predictors.

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads optimize only if it is used
+from scipy import special
 
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.ascent import ascend
@@ -114,6 +116,24 @@ class Restricted:
 
     def _sums(self, values: Floats) -> Floats:
         return values if self.starts is None else np.add.reduceat(values, self.starts[:-1], axis=1)
+
+
+def q_profile(y: Floats, v: Floats, x: Floats, alpha: float) -> tuple[float, float]:
+    """Return the variances of the true coefficients at which Cochran's Q is at either end of its chi-square.
+
+    That is the interval of Viechtbauer (2007). An end that no variance reaches is zero.
+    """
+
+    def end(quantile: float) -> float:
+        def excess(variance: float) -> float:
+            return heterogeneity(y, v + variance, x)[0] - quantile
+
+        # Q falls as the variance grows, and is below the residuals' sum of squares over it.
+        most = heterogeneity(y, np.ones(len(y)), x)[0] / quantile
+        return scipy.optimize.brentq(excess, 0.0, 2 * most, xtol=1e-13 * most) if excess(0.0) > 0 else 0.0
+
+    df = len(y) - x.shape[1]
+    return end(special.chdtri(df, alpha / 2)), end(special.chdtri(df, 1 - alpha / 2))
 
 
 def heterogeneity(y: Floats, v: Floats, x: Floats) -> tuple[float, float]:
