@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,12 @@ from nestwise.design.macro import (
     one_per_unit,
 )
 from nestwise.design.matrices import variables
+from nestwise.design.survey import Survey, design_cov_type
 from nestwise.errors import DataError, NestwiseWarning, UsageError, listing
 from nestwise.estimators.single_level.least_squares import dfbetas, linear_residuals
 from nestwise.inference.coefficients import inference
+from nestwise.inference.cov_types import COV_TYPES
+from nestwise.inference.rubin import pool
 from nestwise.models.edv import second_step
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.mk2nd import find_outcome, stata_names
@@ -57,6 +60,8 @@ class FirstStep:
     stats : DataFrame, units by statistics
     problems : Series
         The reason, for each unit whose fit is missing or incomplete.
+    imputations : tuple of FirstStep
+        The single ones, if this is from `nestwise.combine`.
     """
 
     design: ModelFrame
@@ -68,6 +73,8 @@ class FirstStep:
     weights: str | None
     cov_type: str | None
     cluster: str | None
+    survey: Survey | None
+    is_linear: bool
     params: pd.DataFrame
     bse: pd.DataFrame
     cov: np.ndarray
@@ -76,6 +83,7 @@ class FirstStep:
     stats: pd.DataFrame
     problems: pd.Series
     notes: tuple[str, ...]
+    imputations: tuple[Self, ...] = ()
 
     @property
     def formula(self) -> str:
@@ -208,8 +216,8 @@ class FirstStep:
             cluster=cluster,
             subset=subset,
             known=pd.concat([reasons, self.problems]),
-            cautions=() if self.model == "ols" or self.effects == "marginal" else (_NONLINEAR,),
-            remarks=(_MARGINAL,) if self.model != "ols" and self.effects == "marginal" else (),
+            cautions=() if self.is_linear or self.effects == "marginal" else (_NONLINEAR,),
+            remarks=(_MARGINAL,) if not self.is_linear and self.effects == "marginal" else (),
         )
 
     def dfbetas(self, term: str) -> pd.Series:
@@ -234,12 +242,15 @@ class FirstStep:
     def summary(self) -> Summary:
         """Return how the coefficients are spread over the units, with the notes."""
         sizes = self.sizes[self.sizes > 0]
-        model = self.model if isinstance(self.model, str) else getattr(self.model, "__name__", "a function")
+        named = getattr(self.model, "func", self.model)  # of a partial
+        model = named if isinstance(named, str) else getattr(named, "__name__", "a function")
         errors = (
             f"clustered by {self.cluster} ({self.cov_type})"
             if self.cluster
             else self.cov_type or "the function's own"
         )
+        if self.survey is not None:
+            errors = COV_TYPES[design_cov_type(self.survey, self.cov_type)].label
         facts = {
             "Formula": self.formula,
             "Model": model + (f" ({self.outcome})" if self.outcome else ""),
@@ -247,11 +258,48 @@ class FirstStep:
             "Observations": f"{self.nobs:,}" + (f", weighted by {self.weights}" if self.weights else ""),
             "Standard errors": "model-based" if errors == "model" else errors,
         }
+        if self.imputations:
+            facts["Imputations"] = f"{len(self.imputations):,}, combined in each group"
         spread = self.params.agg(["mean", "std", "min", "median", "max"]).T
         spread.columns = ["Mean", "SD", "Lowest", "Median", "Highest"]
         spread = spread.assign(**{"Median SE": self.bse.median(), "Groups": self.params.count()})
         kind = "Average marginal effects" if self.effects == "marginal" else "Coefficients"
         return Summary("Two-step analysis: step one", facts, {f"{kind} across groups": spread}, self.notes)
+
+    def with_imputations(self, each: Sequence[Self]) -> Self:
+        """Pool this step one and the others of `each`, unit by unit. `nestwise.combine` calls it."""
+        for number, other in enumerate(each, 1):
+            alike = (other.effects, other.cov_type, other.weights) == (
+                self.effects,
+                self.cov_type,
+                self.weights,
+            )
+            units, terms = other.params.axes
+            if other.imputations or not (
+                alike and units.equals(self.params.index) and terms.equals(self.params.columns)
+            ):
+                raise DataError(
+                    f"The first steps 1 and {number} differ in their groups, terms or options, or one is "
+                    "combined already. Rubin's rules need one model, fitted to completed versions of the "
+                    "same rows."
+                )
+        estimates = np.array([own.params for own in each])
+        mean, variance, df = pool(
+            estimates, np.array([own.bse for own in each]) ** 2, np.array([own.term_df for own in each])
+        )
+        between = np.einsum("mua,mub->uab", estimates - mean, estimates - mean) / (len(each) - 1)
+        problems = pd.concat([own.problems for own in each])
+        return replace(
+            self,
+            params=pd.DataFrame(mean, *self.params.axes),
+            bse=pd.DataFrame(np.sqrt(variance), *self.params.axes),
+            term_df=pd.DataFrame(df, *self.params.axes),
+            cov=np.mean([own.cov for own in each], axis=0) + (1 + 1 / len(each)) * between,
+            stats=sum(own.stats for own in each) / len(each),
+            problems=problems[~problems.index.duplicated()],
+            notes=tuple(dict.fromkeys(note for own in each for note in own.notes)),
+            imputations=tuple(each),
+        )
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -284,6 +332,10 @@ class FirstStep:
     def _linear(self, term: str) -> tuple[int, np.ndarray, np.ndarray]:
         """Return a term's column, the design and the outcome, for the diagnostics of least squares."""
         name, column = self.find(term)
+        if self.imputations:
+            raise UsageError(
+                "A combined step one has no one set of rows. Ask this of one of its imputations."
+            )
         if self.model != "ols" or self.effects == "marginal" or not column.startswith("_b_"):
             raise UsageError("Row-level diagnostics need a coefficient of a first step with model='ols'.")
         return self.design.fixed.names.index(name), self.design.fixed.values, self.design.outcome()

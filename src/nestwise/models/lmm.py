@@ -9,6 +9,8 @@ from nestwise.design.build import ModelFrame
 from nestwise.design.formula import parse
 from nestwise.design.random_terms import RandomPart, mixed_design
 from nestwise.design.residuals import ResidualOptions
+from nestwise.design.survey import Survey, design_cov_type
+from nestwise.design.survey_columns import with_survey
 from nestwise.design.weights import GroupWeights, WeightColumns
 from nestwise.errors import DataError, choose
 from nestwise.estimators.crossed.linear import CrossedLinearModel
@@ -33,6 +35,7 @@ def lmm(
     *,
     group_weights: GroupWeights = None,
     scale_weights: bool = True,
+    survey: Survey | None = None,
     correlation: str | None = None,
     variance: str | None = None,
 ) -> LinearMixedFit | ResidualFit:
@@ -58,6 +61,8 @@ def lmm(
     scale_weights
         Whether the weights inside a group are scaled to its size. If not, each is its column over the one
         above, a level without a column has no weight, and the scale matters, as in Stata's ``mixed``.
+    survey
+        Strata and primary units, or replicate weights, from which the standard errors then come.
     correlation
         ``"ar1(time | person)"``: the correlation of a person's residuals is rho to the power of the time
         between them. ``"unstructured(visit | person)"``: each of up to 30 visits has a variance, and each
@@ -88,18 +93,21 @@ def lmm(
     """
     weighting = WeightColumns(weights, group_weights, scale_weights)
     reml = not weighting if reml is None else reml
-    if cov_type is None:
-        cov_type = "jackknife" if weighting else "auto"
     choose("reml", reml, (True, False))
-    choose("cov_type", cov_type, ("auto", *CrossedLinearModel.cov_types))
+    if survey is not None:
+        cov_type = design_cov_type(survey, cov_type)
+    elif cov_type is None:
+        cov_type = "jackknife" if weighting else "auto"
+    else:
+        choose("cov_type", cov_type, ("auto", *CrossedLinearModel.cov_types))
     if residuals := ResidualOptions.of(correlation, variance):
         options = {"reml": bool(reml), "cov_type": cov_type}
-        return residual_fit(parse(formula), data, residuals, weighting, options)
+        return residual_fit(parse(formula), data, residuals, weighting, survey, options)
     design, random = mixed_design(parse(formula), data, weights, weighting.group_columns)
     if weighting:
         refuse_weights(design, random)
     check_cov_type(random, cov_type)
-    design = weighting.added_to(design, data)
+    design = with_survey(weighting.added_to(design, data), data, survey, weights)
     y, notes = design.outcome(), design.notes()
     shared: dict[str, Any] = {"x": design.fixed.values, "y": y, "reml": bool(reml)}
     shared["parameters"] = (*coefficients(design.fixed.products), *random.parameters, RESIDUAL)

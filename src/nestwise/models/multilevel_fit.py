@@ -111,7 +111,7 @@ class MultilevelFit(Fit):
         }
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        variances = positions(self.estimate.parameters, "variance", "covariance")
+        variances = [self.estimate.names.index(name) for name in self.varcomp.index]
         return super()._tables() | {"Variance components": self._with_model_errors(self.varcomp, variances)}
 
 

@@ -8,6 +8,8 @@ from nestwise.design.build import ModelFrame, build_design
 from nestwise.design.formula import parse
 from nestwise.design.matrices import Matrix, check_rank
 from nestwise.design.outcomes import Response, code_response
+from nestwise.design.survey import Survey, design_cov_type
+from nestwise.design.survey_columns import with_survey
 from nestwise.errors import DataError, UsageError, caution, choose
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.families import FAMILIES, choose_family
@@ -35,6 +37,7 @@ def pooled(
     link: str | None = None,
     robust: bool = False,
     cov_type: str | None = None,
+    survey: Survey | None = None,
 ) -> SingleLevelFit:
     """Fit least squares or a generalised linear model that has no random effects.
 
@@ -63,6 +66,8 @@ def pooled(
         clubSandwich. ``"stata"`` is ``vce(cluster)``, whose intervals are too narrow if clusters are few or
         unequal. Without clusters, ``"model"`` or ``"robust"``. Poisson and ``cbind`` outcomes get robust
         errors by default, clustered by any absorbed groups, since they often vary more than the model allows.
+    survey : Survey, optional
+        Strata and primary units, or replicate weights, in the place of `cluster`. This is R's ``svyglm``.
 
     Examples
     --------
@@ -81,9 +86,12 @@ def pooled(
     parsed = parse(formula)
     if parsed.random:
         raise UsageError("nw.pooled has no random terms. Remove them, or use nw.lmm or nw.glmm.")
-    if cluster is None and cov_type in CLUSTERED:
+    if survey is not None:
+        cov_type = design_cov_type(survey, cov_type, cluster)
+    elif cluster is None and cov_type in CLUSTERED:
         raise UsageError(f"cov_type={cov_type!r} needs the column of the clusters, as in cluster='school'.")
-    choose("cov_type", cov_type, (None, *UNCLUSTERED) if cluster is None else (None, *CLUSTERED))
+    else:
+        choose("cov_type", cov_type, (None, *UNCLUSTERED) if cluster is None else (None, *CLUSTERED))
     by_default = cov_type is None and not robust
     may_be_overdispersed = bool(parsed.counts) or (
         distribution is not None and distribution.may_be_overdispersed
@@ -92,9 +100,12 @@ def pooled(
     usual = "robust" if robust or weights is not None else "model"
     cov_type = cov_type or ("auto" if cluster is not None or (may_be_overdispersed and by_default) else usual)
     groups, also = [] if cluster is None else [[cluster]], [] if absorb is None else [absorb]
+    if survey is not None and survey.psu is not None:
+        groups = [list(dict.fromkeys(filter(None, [survey.strata, survey.psu])))]
     design = build_design(parsed, data, groups, weights, also)
     response = None if distribution is None else code_response(design, distribution)
     design, response, model, notes = _model(design, response, absorb)
+    design = with_survey(design, data, survey, weights, multilevel=False)
     try:
         estimate = model.fit()
     except NoEstimate as failure:
@@ -109,11 +120,11 @@ def pooled(
         own = response.family.own_of(estimate.values, model.n_coef)
         notes += on_boundary(boundary_note(response.family.boundary_causes(own)))
     fields = fit_fields(design, estimate, {"cov_type": cov_type}, notes)
-    fields |= {"cluster": cluster, "absorb": absorb}
+    fields |= {"cluster": cluster, "absorb": absorb, "model": fields["estimate"].model}
     if response is None:
-        return PooledFit(title="Pooled least squares", model=model, **fields)
+        return PooledFit(title="Pooled least squares", **fields)
     title = f"Pooled {response.family.wording.title} regression"
-    return GeneralisedPooledFit(title=title, model=model, response=response, **fields)
+    return GeneralisedPooledFit(title=title, response=response, **fields)
 
 
 def single_level_model(

@@ -1,6 +1,7 @@
 """From an `Estimate` to the fields of a fit: its errors, and what a reader must be told about them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from nestwise.errors import BoundaryWarning, DataError, FitError, caution, listi
 from nestwise.estimators.estimate import Estimate, NoEstimate
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.inference.sandwich import FEW_CLUSTERS, FixedDf, Uncertainty
+from nestwise.inference.survey import NoReplicate
 
 
 def on_boundary(note: str) -> tuple[str, ...]:
@@ -38,6 +40,8 @@ def fit_fields(
 
     `clusters` are the name and labels of the model's clusters, if they are not the design's top level.
     """
+    if design.survey is not None:
+        estimate = replace(estimate, model=estimate.model.with_survey(design.survey))
     model, terms = estimate.model, name_index(estimate.names[: estimate.model.n_coef])
     try:
         found = model.uncertainty(estimate, options["cov_type"])
@@ -45,6 +49,11 @@ def fit_fields(
         raise DataError(
             f"The jackknife cannot fit the model without {_named(design, clusters, [failure.cluster or 0])}: "
             "some term or variance rests on it. Remove the term, or choose another cov_type."
+        ) from None
+    except NoReplicate as failure:
+        raise DataError(
+            f"The model cannot be fitted {failure}: some term or variance rests on the rows that this leaves "
+            "out. Remove the term, or use cov_type='robust', which needs no refits."
         ) from None
     if found.single_cluster_terms:
         notes += caution(_single_cluster_note(estimate, found, design, clusters))

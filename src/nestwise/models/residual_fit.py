@@ -92,7 +92,8 @@ class ResidualFit(Fit):
         return {"Formula": self.formula, "Residuals": self.residuals.options.text + groups} | facts
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return super()._tables() | {"Variance components": self.varcomp}
+        others = list(range(len(self.params), len(self.estimate.values)))
+        return super()._tables() | {"Variance components": self._with_model_errors(self.varcomp, others)}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

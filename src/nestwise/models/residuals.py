@@ -10,6 +10,8 @@ from nestwise.design.formula import Formula
 from nestwise.design.matrices import check_rank
 from nestwise.design.random_terms import RandomPart, mixed_design
 from nestwise.design.residuals import ResidualOptions, ResidualPart, residual_part
+from nestwise.design.survey import Survey
+from nestwise.design.survey_columns import with_survey
 from nestwise.design.weights import WeightColumns
 from nestwise.errors import DataError, FitError, UsageError
 from nestwise.estimators.estimate import Estimate, NoEstimate
@@ -29,10 +31,14 @@ def residual_fit(
     data: pd.DataFrame,
     residuals: ResidualOptions,
     weighting: WeightColumns,
+    survey: Survey | None,
     options: dict[str, Any],
 ) -> ResidualFit:
     """Fit the model. `options` hold ``reml`` and ``cov_type``."""
     design, random = _design(formula, data, residuals, weighting)
+    if options["cov_type"] == "multiway":
+        raise UsageError("cov_type='multiway' is for crossed groups, and this model has none. Leave it out.")
+    design = with_survey(design, data, survey, weighting.rows)
     part = residual_part(design, residuals)
     model = _model(design, random, part, options["reml"])
     try:

@@ -10,6 +10,7 @@ import pandas as pd
 from nestwise.analysis.imputations import averaged_by_row
 from nestwise.design.columns import complete_values, name_index
 from nestwise.design.outcomes import Response
+from nestwise.design.survey import design_kind
 from nestwise.errors import DataError, UsageError, choose
 from nestwise.estimators.estimate import KINDS, Refits
 from nestwise.estimators.families.wording import GAUSSIAN, Wording
@@ -213,7 +214,11 @@ class Fit(AfterFit):
         for name in changes:
             choose("An option of refit", name, self.options)
         options = self.options | changes
-        choose("cov_type", cov_type := options.pop("cov_type"), {*model.cov_types, self.options["cov_type"]})
+        cov_type = options.pop("cov_type")
+        if model.survey is None:
+            choose("cov_type", cov_type, {*model.cov_types, self.options["cov_type"]})
+        else:
+            cov_type = design_kind(cov_type)
         if outcomes.ndim < 2 or outcomes.shape[1] not in (len(rows), len(self.design.index)):
             raise UsageError(
                 f"outcomes needs the shape (samples, {len(rows)}), with a value for each fitted row; "
@@ -265,6 +270,8 @@ class Fit(AfterFit):
     def _facts(self) -> dict[str, str]:
         errors = COV_TYPES[self.cov_type].label
         facts = {"Formula": self.formula, "Observations": f"{self.nobs:,}", "Standard errors": errors}
+        if (survey := self.design.survey) is not None:
+            facts["Survey design"] = f"{survey.describe()}, {survey.df:,g} degrees of freedom"
         if not np.isnan(self.llf):
             facts[KINDS[self.estimate.kind]] = f"{self.llf:,.3f}"
         return facts

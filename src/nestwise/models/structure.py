@@ -37,6 +37,17 @@ def check_cov_type(random: RandomPart, cov_type: str) -> None:
         return
     kind, (top, *others) = COV_TYPES[cov_type], random.groupings
     across = [grouping.name for grouping in others if not grouping.within(top)]
+    if across and kind.needs in ("survey", "replicates"):
+        raise UsageError(
+            f"A survey's primary units are independent, but {top.name!r} is crossed with {listing(across)}, "
+            "whose effects tie them together. Give one of those groupings fixed effects, or leave survey= "
+            "out."
+        )
+    if kind.needs == "replicates" and (crossed := crossings(random)):
+        raise UsageError(
+            f"A replicate gives each group a weight, which needs nested levels, but these are crossed: "
+            f"{crossed}. Use strata and primary units with cov_type='robust'."
+        )
     if across and kind.cluster_robust:
         raise UsageError(
             f"cov_type={cov_type!r} needs independent clusters, but {top.name!r} is crossed with "

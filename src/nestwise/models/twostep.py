@@ -12,10 +12,16 @@ from nestwise.design.build import ModelFrame, build_design
 from nestwise.design.columns import column_name, find_column, names_of
 from nestwise.design.formula import parse
 from nestwise.design.macro import by_reason
-from nestwise.errors import DataError, NestwiseWarning, UsageError, choose, listing
+from nestwise.design.nesting import Level
+from nestwise.design.survey import Survey, design_cov_type
+from nestwise.design.survey_columns import SurveyColumns
+from nestwise.design.weights import some_groups
+from nestwise.errors import DataError, NestwiseWarning, SurveyError, UsageError, choose, listing
 from nestwise.estimators.families import STEP_ONE_FAMILIES
 from nestwise.estimators.single_level.least_squares import Unfit, UnitEstimate
+from nestwise.inference.survey import SurveyDesign
 from nestwise.models.first_step import FirstStep
+from nestwise.models.own_units import samples, with_options
 from nestwise.models.unit_margins import marginal_effects
 from nestwise.models.unit_models import MODELS, UnitModel, built_in, from_function
 
@@ -31,6 +37,7 @@ def twostep(
     cov_type: str | None = None,
     cluster: str | None = None,
     effects: str = "coefficients",
+    survey: Survey | None = None,
 ) -> FirstStep:
     """Fit one regression in each group: step one of Giesecke and Kohler's (2024) ``twostep``.
 
@@ -48,6 +55,9 @@ def twostep(
         A function is called as ``model(formula, rows)`` with one group's complete rows. Computed terms,
         such as ``center(x)``, come as columns of `rows`, which `formula` names. It returns a fit
         with ``params`` and ``bse``, or a statsmodels model that is yet to be fitted.
+        It may be one of our own models, as in ``partial(nw.contextual, groups="school",
+        covariate="latent")``. That gets all of a group's rows and the options below, and its contextual
+        effects count as terms.
     weights : str, optional
         The column of sampling weights.
     stats : list of str, optional
@@ -64,6 +74,8 @@ def twostep(
         ``"marginal"`` keeps each predictor's average marginal effect in place of the coefficients: its slope
         on the outcome's own scale, such as the probability, averaged over the group's rows. That of a
         categorical or 0-and-1 predictor is each category's difference from the first.
+    survey : Survey, optional
+        The design of each group's own sample. Its strata and units count within their group.
 
     Returns
     -------
@@ -90,30 +102,37 @@ def twostep(
     if callable(model):
         if effects == "marginal":
             raise UsageError("effects='marginal' needs a built-in model, such as model='logit'.")
-        if weights or cov_type or cluster:
-            raise UsageError("A model function must apply weights and compute its standard errors itself.")
+        options = {"weights": weights, "cov_type": cov_type, "cluster": cluster, "survey": survey}
+        function = with_options(model, options)
     else:
         choose("model", model, MODELS)
         if parsed.random:
-            raise UsageError("Step one takes no random terms: every coefficient already varies by group.")
+            raise UsageError(
+                "Step one takes no random terms: every coefficient already varies by group. For groups "
+                "inside those, use model=nw.lmm."
+            )
         family = STEP_ONE_FAMILIES.get(model)
         doubtful = weights or parsed.counts or (family is not None and family.may_be_overdispersed)
-        if cluster:
+        if survey is not None:
+            cov_type = design_cov_type(survey, cov_type, cluster)
+        elif cluster:
             cov_type = cov_type or "cr2"
             choose("cov_type", cov_type, ("cr2", "stata"))
         else:
             cov_type = cov_type or ("robust" if doubtful else "model")
             choose("cov_type", cov_type, ("model", "robust"))
 
-    design = build_design(parsed, data, [groups], weights, also=names_of(cluster))
+    inner_groups = [name for term in parsed.random for name in term.groups]
+    design = build_design(parsed, data, [groups], weights, also=[*names_of(cluster), *inner_groups])
     _check_units(design)
     if callable(model):
         stats = names_of(stats)
-        unit_model = from_function(model, design, data, stats)
+        unit_model = from_function(function, design, data, stats)
     else:
         default_stat = "r2" if model == "ols" else "r2_p"
         stats = names_of(default_stat if stats is None else stats)
-        unit_model = built_in(model, design, str(cov_type), cluster, stats)
+        survey_of = None if survey is None else _unit_surveys(survey, data, weights, design)
+        unit_model = built_in(model, design, str(cov_type), cluster, stats, survey_of)
     units = _plain_index(design.levels[0].labels)
     terms, fits = _fit_units(unit_model, design, effects)
 
@@ -140,6 +159,8 @@ def twostep(
         weights=weights,
         cov_type=cov_type,
         cluster=cluster,
+        survey=survey,
+        is_linear=unit_model.links == {"identity"},
         params=pd.DataFrame([fit.coef for fit in fits], index=units, columns=terms),
         bse=pd.DataFrame([fit.se for fit in fits], index=units, columns=terms),
         cov=np.array([fit.cov for fit in fits]),
@@ -163,11 +184,24 @@ def _check_units(design: ModelFrame) -> None:
     limits.within("covariances of step one", size, limits.STEP_ONE_COVARIANCES, remedy)
 
 
+def _unit_surveys(
+    survey: Survey, data: pd.DataFrame, weights: str | None, design: ModelFrame
+) -> Callable[[slice], SurveyDesign]:
+    """Return what gives the design of one unit's rows, each of which is a cluster."""
+    columns, positions = SurveyColumns.of(survey, data, weights, None), samples(data, design)
+
+    def of_unit(rows: slice) -> SurveyDesign:
+        own = np.ones(rows.stop - rows.start) if design.weights is None else design.weights[rows]
+        return columns.design(positions[rows.start], design.rows[rows], (own / own.mean(),), [])
+
+    return of_unit
+
+
 def _fit_units(model: UnitModel, design: ModelFrame, effects: str) -> tuple[list[str], list[UnitEstimate]]:
     """Return the terms, and each unit's estimates of them with remarks on what is missing."""
     starts = design.levels[0].starts
     units = list(map(slice, starts[:-1], starts[1:]))
-    fits = [_fit_unit(model, rows) for rows in units]
+    fits = [_fit_unit(model, rows, design.levels[0]) for rows in units]
     fits = [_padded(fit, len(model.terms)) for fit in fits]  # only now are all terms known
     terms, estimates, noun = model.terms, fits, "estimate"
     if effects == "marginal":
@@ -184,9 +218,11 @@ def _fit_units(model: UnitModel, design: ModelFrame, effects: str) -> tuple[list
     return terms, remarked
 
 
-def _fit_unit(model: UnitModel, rows: slice) -> UnitEstimate:
+def _fit_unit(model: UnitModel, rows: slice, level: Level) -> UnitEstimate:
     try:
         return model.fit(rows)
+    except SurveyError as error:
+        raise SurveyError(f"In the {some_groups(level, level.starts[:-1] == rows.start)}: {error}") from None
     except Unfit as reason:
         return UnitEstimate(np.empty(0), np.empty((0, 0)), 0, {}, np.nan, (f"not fitted: {reason}",))
 

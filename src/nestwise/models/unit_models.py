@@ -1,8 +1,8 @@
 """The models of step one: each codes its outcome once, and then fits one unit's rows at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import dataclass, field, replace
+from itertools import compress, permutations
 from numbers import Real
 from typing import Any
 
@@ -12,8 +12,9 @@ import pandas as pd
 from nestwise.design.build import ModelFrame
 from nestwise.design.outcomes import Response, code_response
 from nestwise.design.plain import PlainFormula
-from nestwise.errors import FitError, UsageError, choose
+from nestwise.errors import FitError, SurveyError, UsageError, choose
 from nestwise.estimators.families import STEP_ONE_FAMILIES
+from nestwise.estimators.parameters import product_label
 from nestwise.estimators.single_level.least_squares import (
     LINEAR_STATS,
     Unfit,
@@ -22,6 +23,9 @@ from nestwise.estimators.single_level.least_squares import (
     row_space,
 )
 from nestwise.estimators.single_level.likelihood import fit_likelihood, likelihood_stats
+from nestwise.inference.survey import SurveyDesign
+from nestwise.models.own_units import own_fitter, own_model
+from nestwise.models.results import Fit
 
 MODELS = ("ols", *STEP_ONE_FAMILIES)
 _ATTRIBUTES = {"r2": "rsquared", "r2_a": "rsquared_adj", "r2_p": "prsquared", "ll": "llf", "N": "nobs"}
@@ -40,12 +44,18 @@ class UnitModel:
     fit: Callable[..., UnitEstimate]
     outcome: str = ""
     response: Response | None = None
+    links: set[str] = field(default_factory=set)  # of the fits so far
 
 
 def built_in(
-    model: str, design: ModelFrame, cov_type: str, cluster: str | None, stats: Sequence[str]
+    model: str,
+    design: ModelFrame,
+    cov_type: str,
+    cluster: str | None,
+    stats: Sequence[str],
+    survey_of: Callable[[slice], SurveyDesign] | None,
 ) -> UnitModel:
-    """Prepare one of `MODELS`."""
+    """Prepare one of `MODELS`. `survey_of` gives a unit's design, if there is one."""
     family = STEP_ONE_FAMILIES.get(model)
     known = LINEAR_STATS if family is None else likelihood_stats(family)
     for stat in stats:
@@ -63,20 +73,21 @@ def built_in(
         own_x = x[rows].take(fitted if only is None else only, axis=1)
         weights = None if design.weights is None else design.weights[rows]
         clusters = None if codes is None else codes[rows]
+        survey = None if survey_of is None else survey_of(rows)
         if response is None:
-            unit = fit_linear(own_x, y[rows], weights, cov_type, clusters)
+            unit = fit_linear(own_x, y[rows], weights, cov_type, clusters, survey)
         else:
             own = response.take(rows)
             own_family, own_y = (own.family, own.y) if only is None else own.family.on_present(own.y)[:2]
             offset = np.asarray(own.offset)
-            unit = fit_likelihood(own_family, own_x, own_y, offset, weights, cov_type, clusters)
+            unit = fit_likelihood(own_family, own_x, own_y, offset, weights, cov_type, clusters, survey)
         if clusters is not None and np.ptp(clusters) == 0:
             return replace(
                 unit, remarks=(f"no standard errors, because it holds only one cluster of {cluster!r}",)
             )
         return unit
 
-    return UnitModel(terms, fit, outcome, response)
+    return UnitModel(terms, fit, outcome, response, {"identity" if family is None else family.link})
 
 
 def fitted_columns(design: ModelFrame, response: Response | None, columns: Iterable[int]) -> list[int]:
@@ -95,45 +106,92 @@ def from_function(
     not identify all of the pooled design, only the terms that it does identify are therefore kept.
     """
     terms: list[str] = []
-    plain = PlainFormula(design)
-    added = {name: column.array for name, column in design.frame.items()} | plain.columns
+    links: set[str] = set()
+    call, own_name = (own_fitter if own_model(function) else _foreign_fitter)(function, design, data)
 
     def fit(rows: slice) -> UnitEstimate:
-        part = data.take(design.rows[rows]).assign(**{name: values[rows] for name, values in added.items()})
-        for name in part.select_dtypes("category"):
-            part = part.assign(**{name: part[name].cat.remove_unused_categories()})
-        identified = row_space(design.fixed.values[rows])[1]
         try:
-            result = function(plain.text(rows), part)
-            result = result.fit() if hasattr(result, "fit") and not hasattr(result, "params") else result
-        except UsageError:
+            result = call(rows)
+        except (UsageError, SurveyError):
             raise
         except (ValueError, ArithmeticError, FitError) as error:
             raise Unfit(f"{type(error).__name__}: {error}") from None
-        if not isinstance(getattr(result, "params", None), pd.Series) or not hasattr(result, "bse"):
-            raise UsageError("The model function must return a fit whose params and bse are Series by term.")
-        if not getattr(result, "mle_retvals", {}).get("converged", getattr(result, "converged", True)):
-            raise Unfit("the fit did not converge")
-        if getattr(result, "df_resid", 1) < 1:
-            raise Unfit(f"too few rows ({len(part)})")
-        names = [plain.own_name(str(name)) for name in result.params.index]
-        kept = names if identified.all() else list(compress(design.fixed.names, identified))
-        terms.extend(name for name in names if name in kept and name not in terms)
-        cov = np.full((len(names),) * 2, np.nan)
-        if hasattr(result, "cov_params"):
-            cov[:] = pd.DataFrame(result.cov_params()).iloc[: len(names), : len(names)]
-        np.fill_diagonal(cov, np.asarray(result.bse, float)[: len(names)] ** 2)
-        values = {stat: _statistic(result, stat) for stat in stats}
-        unit = UnitEstimate(
-            result.params.to_numpy(float), cov, int(getattr(result, "nobs", len(part))), values
+        links.add(result.link if isinstance(result, Fit) else "unknown")
+        names, unit = _from_fit(result) if isinstance(result, Fit) else _from_other(result, rows)
+        names, identified = list(map(own_name, names)), row_space(design.fixed.values[rows])[1]
+        kept = (
+            names if identified.all() else _identified(result, list(compress(design.fixed.names, identified)))
         )
+        terms.extend(name for name in names if name in kept and name not in terms)
+        unit = replace(unit, stats={stat: _statistic(result, stat) for stat in stats})
         return unit.placed(np.array([names.index(t) if t in names and t in kept else -1 for t in terms], int))
 
-    return UnitModel(terms, fit)
+    return UnitModel(terms, fit, links=links)
+
+
+def _foreign_fitter(
+    function: Callable[..., Any], design: ModelFrame, data: pd.DataFrame
+) -> tuple[Callable[[slice], Any], Callable[[str], str]]:
+    """Do what `own_fitter` does, for any other function. It gets only the complete rows."""
+    plain = PlainFormula(design)
+    added = {name: column.array for name, column in design.frame.items()} | plain.columns
+
+    def call(rows: slice) -> Any:
+        part = data.take(design.rows[rows]).assign(**{name: values[rows] for name, values in added.items()})
+        for name in part.select_dtypes("category"):
+            part = part.assign(**{name: part[name].cat.remove_unused_categories()})
+        result = function(plain.text(rows), part)
+        return result.fit() if hasattr(result, "fit") and not hasattr(result, "params") else result
+
+    return call, plain.own_name
+
+
+def _from_fit(fit: Fit) -> tuple[list[str], UnitEstimate]:
+    """Return the names and estimates of one of our fits: its coefficients, and any contextual effects."""
+    table, p = fit.tidy(), len(fit.params)
+    if hasattr(fit, "contextual_effects"):
+        table = pd.concat([table, fit.contextual_effects()])
+    cov = np.full((len(table), len(table)), np.nan)
+    cov[:p, :p] = fit.cov
+    np.fill_diagonal(cov, table["se"] ** 2)
+    return list(table.index), UnitEstimate(
+        table["estimate"].to_numpy(), cov, fit.nobs, {}, table["df"].to_numpy()
+    )
+
+
+def _from_other(result: Any, rows: slice) -> tuple[list[str], UnitEstimate]:
+    """Return the same for a result in the manner of statsmodels."""
+    if not isinstance(getattr(result, "params", None), pd.Series) or not hasattr(result, "bse"):
+        raise UsageError("The model function must return a fit whose params and bse are Series by term.")
+    if not getattr(result, "mle_retvals", {}).get("converged", getattr(result, "converged", True)):
+        raise Unfit("the fit did not converge")
+    count, size = len(result.params), rows.stop - rows.start
+    if getattr(result, "df_resid", 1) < 1:
+        raise Unfit(f"too few rows ({size})")
+    cov = np.full((count, count), np.nan)
+    if hasattr(result, "cov_params"):
+        cov[:] = pd.DataFrame(result.cov_params()).iloc[:count, :count]
+    np.fill_diagonal(cov, np.asarray(result.bse, float)[:count] ** 2)
+    unit = UnitEstimate(result.params.to_numpy(float), cov, int(getattr(result, "nobs", size)), {})
+    return list(map(str, result.params.index)), unit
+
+
+def _identified(result: Any, columns: list[str]) -> list[str]:
+    """Return the identified `columns` of the pooled design, their parts by level, and those's differences."""
+    if not isinstance(result, Fit):
+        return columns
+    parts = [
+        own.label
+        for own in result.estimate.parameters[: len(result.params)]
+        if own.variables and product_label(tuple(v._replace(part=0) for v in own.variables[0])) in columns
+    ]
+    return [*columns, *parts, *(f"{a} - {b}" for a, b in permutations(parts, 2))]
 
 
 def _statistic(result: Any, name: str) -> float:
     value = getattr(result, name if hasattr(result, name) else _ATTRIBUTES.get(name, name), None)
+    if isinstance(value, pd.Series) and len(value) == 1:  # such as the ICC of a model with one level
+        value = value.item()
     if not isinstance(value, Real):
         raise UsageError(f"The model function's result has no number {name!r}. Name one of its attributes.")
     return float(value)
