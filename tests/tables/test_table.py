@@ -83,7 +83,7 @@ def test_options(fits):
         ["", f"[{ratio.lower:.3f}, {ratio.upper:.3f}]"],
     ]
     chosen = nw.table([fits["Slopes"]], terms=["sector", "cses"])
-    assert chosen.cells.iloc[: chosen.rules[0] : 2, 0].to_list() == ["sector: Catholic", "cses"]
+    assert chosen.cells.iloc[: chosen.rules[0] : 2, 0].to_list() == ["Sector: Catholic", "Status within the school"]
     assert "not shown: 2" in chosen.note
 
 

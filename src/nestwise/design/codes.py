@@ -45,7 +45,9 @@ def check_codes(
         if len(rows) < len(values):
             values = values[rows]
         ends_in_a_code = values.min() in USUAL or values.max() in USUAL
-        if (not ends_in_a_code and not column.attrs) or is_declared(column, "real"):
+        if (not ends_in_a_code and not {"odd_codes", "merged"} & set(column.attrs)) or is_declared(
+            column, "real"
+        ):
             continue
         as_categories = _only_categorical(name, formula.text)
         if as_categories or name in groups:

@@ -1,7 +1,7 @@
 """Finding the columns that a call names, and the rows that are complete in them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.design.labels import is_declared, visible
+from nestwise.design.labels import FileRecord, is_declared, visible
 from nestwise.errors import DataError, UsageError, listing, suggestion
 from nestwise.numerics.arrays import Integers
 
@@ -113,7 +113,20 @@ def complete_rows(columns: dict[str, pd.Series], *weights: str) -> tuple[pd.Data
     for option in ("real", "text"):
         if declared := [name for name, column in columns.items() if is_declared(column, option)]:
             frame.attrs[option] = declared
+    for option in ("labels", "units"):
+        if words := _words(columns, option):
+            frame.attrs[option] = words
     return frame, rows, dropped
+
+
+def _words(columns: dict[str, pd.Series], option: str) -> FileRecord:
+    """Return the data's ``"labels"`` or ``"units"``, also under the names that the call gave the columns."""
+    given = next(iter(columns.values())).attrs.get(option)
+    if not isinstance(given, Mapping):
+        return FileRecord()
+    return FileRecord(
+        {**given, **{name: given[own.name] for name, own in columns.items() if own.name in given}}
+    )
 
 
 def complete_values(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:

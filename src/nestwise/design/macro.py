@@ -91,7 +91,7 @@ def joint_attrs(*tables: pd.DataFrame | None) -> dict[str, Any]:
     joint: dict[str, Any] = {}
     for key in ("real", "text"):
         joint[key] = [name for each in records for name in names_of(each.get(key))]
-    for key in ("odd_codes", "merged"):
+    for key in ("odd_codes", "merged", "labels", "units"):
         joint[key] = FileRecord(item for each in records for item in each.get(key, {}).items())
     return {key: value for key, value in joint.items() if value}
 

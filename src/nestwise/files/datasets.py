@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from nestwise.design.labels import FileRecord
 from nestwise.errors import choose
 from nestwise.resources import resource
 
@@ -32,7 +33,8 @@ def load(name: str) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        Columns have their source's names, and factors their source's order of categories.
+        Columns have their source's names, and factors their source's order of categories. ``attrs["labels"]``
+        and ``attrs["units"]`` hold the words that tables and figures use for them.
 
     Examples
     --------
@@ -44,10 +46,13 @@ def load(name: str) -> pd.DataFrame:
     name = str(name).lower()
     choose("The data set", name, entries)
     factors, ordered = entries[name].get("categories", {}), entries[name].get("ordered", [])
-    return pd.read_csv(
+    table = pd.read_csv(
         resource(f"data/examples/{name}.csv.gz"),
         dtype={column: pd.CategoricalDtype(levels, column in ordered) for column, levels in factors.items()},
     )
+    words = tomllib.loads(resource("data/examples/labels.toml").read_text(encoding="utf-8"))[name]
+    table.attrs = {key: FileRecord(words[key]) for key in ("labels", "units")}
+    return table
 
 
 def _entries() -> dict[str, Any]:

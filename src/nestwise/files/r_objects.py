@@ -57,7 +57,7 @@ def read_r(file: Path, options: Options) -> Stored:
     choices = options.resolve([name for name, _ in columns])
     table = pd.DataFrame({name: values for name, values in columns if name in choices.wanted})
     cautions = [caution for name, caution in reader.cautions.items() if name in table]
-    return Stored(table, choices, reader.labels, cautions)
+    return Stored(table, choices, reader.labels, cautions, reader.titles)
 
 
 def _whole_sequence(state: RObject) -> tuple[RObjectInfo, np.ndarray]:
@@ -78,11 +78,12 @@ def _numbers_as_text(state: RObject) -> tuple[RObjectInfo, list[RObject]]:
 
 
 class _Reader:
-    """Converts parsed objects, and gathers the value `labels` and the `cautions` of columns by name."""
+    """Converts parsed objects, and gathers the value `labels`, `titles` and `cautions` of columns by name."""
 
     def __init__(self, encoding: str) -> None:
         self.encoding = encoding
         self.labels: dict[str, dict[Any, str]] = {}
+        self.titles: dict[str, Any] = {}
         self.cautions: dict[str, str] = {}
 
     def data_frames(self, top: RObject) -> dict[str, RObject]:
@@ -116,6 +117,9 @@ class _Reader:
         names = [name] if width == 1 else [f"{name}_{part}" for part in self._column_names(column, width)]
         values = self._values(column)
         labels = self._value_labels(column)
+        title = self._pairs(column.attributes).get("label")  # where haven and Hmisc keep a variable label
+        if width == 1 and title is not None and title.info.type == RObjectType.STR and len(title.value) == 1:
+            self.titles[name] = self._text(title.value[0])
         unknown = sorted(self._classes(column) - _KNOWN_CLASSES)
         for place, each in enumerate(names):
             if labels:

@@ -98,7 +98,8 @@ def read_table(
     Returns
     -------
     DataFrame
-        Rows numbered from 0. ``attrs["notes"]`` says what was passed over on the way.
+        Rows numbered from 0. ``attrs["notes"]`` says what was passed over on the way, and
+        ``attrs["labels"]`` holds the file's variable labels, which tables and figures then use.
 
     Examples
     --------
@@ -236,7 +237,9 @@ def _from_stored(found: stored.Stored, decimal: str | None) -> tuple[pd.DataFram
             values[name] = _plain(column)
     values |= _convert(texts, decimal, semicolons=False)
     table = pd.DataFrame({name: values[name] for name in choices.wanted})
-    return table, {"notes": found.cautions + _odd_note(odd), "odd_codes": odd} | _declared(choices)
+    titles = FileRecord({name: title for name in choices.wanted if (title := found.titles.get(name))})
+    record = {"notes": found.cautions + _odd_note(odd), "odd_codes": odd, "labels": titles}
+    return table, record | _declared(choices)
 
 
 def _without_codes(column: pd.Series, missing: list[Any]) -> pd.Series:

@@ -27,12 +27,13 @@ READSTAT: dict[str, tuple[Any, dict[str, times.Clock]]] = {
 
 @dataclass(frozen=True)
 class Stored:
-    """The wanted columns, with declared missing codes as NaN, and the labels of their codes."""
+    """The wanted columns, with declared missing codes as NaN; the labels of their codes, and their own."""
 
     table: pd.DataFrame
     choices: Choices
     labels: dict[str, dict[Any, str]] = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)
+    titles: dict[str, Any] = field(default_factory=dict)
 
 
 def read_parquet(file: Path, options: Options) -> Stored:
@@ -67,4 +68,4 @@ def read_readstat(file: Path, options: Options) -> Stored:
                 cautions.append(
                     f"column {name!r} has an impossible date, now missing, in row {listing(lost + 1)}."
                 )
-    return Stored(table, choices, labels, cautions)
+    return Stored(table, choices, labels, cautions, about.column_names_to_labels)

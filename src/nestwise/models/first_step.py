@@ -164,7 +164,7 @@ class FirstStep:
             parts.append(matched)
         table = pd.concat([*parts, self._constants], axis=1)
         table = table.loc[:, ~table.columns.duplicated()]
-        table.attrs = joint_attrs(self.data, macro)
+        table.attrs = joint_attrs(self.data, self.design.frame, macro)
         for name in needs:
             self._require(name, table)
         return table, absent

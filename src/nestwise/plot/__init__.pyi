@@ -6,6 +6,7 @@ from .contextual_grid import size_grid as size_grid
 from .contextual_paths import path_diagrams as path_diagrams
 from .curves import method_curves as method_curves
 from .interactions import interaction as interaction
+from .interactions import predictions as predictions
 from .intervals import coverage_by_design as coverage_by_design
 from .macro_diagnostics import avplot as avplot
 from .macro_diagnostics import cprplot as cprplot

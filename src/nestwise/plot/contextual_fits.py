@@ -1,5 +1,6 @@
 """Figures that compare the approaches to contextual effects: slopes by level, and coverage by clusters."""
 
+import textwrap
 from collections.abc import Mapping
 
 import matplotlib.pyplot as plt
@@ -24,8 +25,10 @@ def level_slopes(fits: Mapping[str, ContextualFit], ax: Axes | None = None) -> A
         table = fit.tidy().reindex(terms)
         y, margin = np.arange(len(terms)) + offset, table["upper"] - table["estimate"]
         ax.errorbar(table["estimate"], y, xerr=margin, fmt="o", color=COLORS.get(name), label=plain(name))
-    ax.set_yticks(range(len(terms)), (plain(Names.of(first).term(term)) for term in terms))
-    ax.set(xlabel=f"Slope (outcome: {plain(first.design.formula.outcome)})", ylim=(len(terms) - 0.5, -0.5))
+    names = Names.of(first)
+    ax.set_yticks(range(len(terms)), (plain(textwrap.fill(names.term(term), 30)) for term in terms))
+    outcome = plain(names.variable(first.design.formula.outcome))
+    ax.set(xlabel=f"Slope (outcome: {outcome})", ylim=(len(terms) - 0.5, -0.5))
     ax.grid(axis="x")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(fits))
     return ax

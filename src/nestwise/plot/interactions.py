@@ -1,4 +1,6 @@
-"""How the slope of one predictor depends on another."""
+"""What a model predicts along one predictor, and how that slope depends on another."""
+
+import textwrap
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,6 +15,7 @@ from nestwise.errors import UsageError
 from nestwise.models.results import Fit
 from nestwise.plot.marks import WIDTH
 from nestwise.plot.theme import BAND, GREY, INK, plain, themed
+from nestwise.tables.names import Names
 
 _POINTS = 21  # along a curve
 _LINES = ("-", "--", "-.", ":")
@@ -42,10 +45,11 @@ def interaction(fit: Fit, name: str, by: str, *, at: list | None = None, alpha: 
         table = fit.margins({name: own or _span(fit, name), by: value}, alpha).droplevel(by)
         label = _number(value, frame[by]) if groups is None else plain(value)
         _draw(left, table, own is not None, j, len(values), label)
-    left.legend(title=plain(by), fontsize=8, title_fontsize=8)
-    left.set(
-        xlabel=plain(name), ylabel=plain(f"Predicted {fit.design.formula.outcome}"), title="Simple slopes"
-    )
+    names = Names.of(fit)
+    moderator = plain(names.heading(names.variable(by)))
+    left.legend(title=moderator, fontsize=8, title_fontsize=8)
+    _name_axes(left, fit, name)
+    left.set_title("Simple slopes")
 
     table = fit.slopes(name, {by: _span(fit, by) if groups is None else values}, alpha)
     curves = [(None, table)] if table.index.nlevels == 1 else list(table.groupby(level=0, sort=False))
@@ -53,13 +57,41 @@ def interaction(fit: Fit, name: str, by: str, *, at: list | None = None, alpha: 
         rows = rows.set_axis(rows.index.get_level_values(by))
         _draw(right, rows, groups is not None, j, len(curves), plain(term) if len(curves) > 1 else None)
     right.axhline(0, color=GREY, linewidth=0.8)
-    what = f"Slope of {name}" if own is None else f"{own[1] if len(own) == 2 else 'Each'} less {own[0]}"
-    right.set(xlabel=plain(by), ylabel=plain(what), title=f"With its {100 * (1 - alpha):g}% interval")
+    what = (
+        f"Slope of {names.variable(name)}"
+        if own is None
+        else f"{own[1] if len(own) == 2 else 'Each'} less {own[0]}"
+    )
+    right.set(xlabel=moderator, ylabel=plain(what), title=f"With its {100 * (1 - alpha):g}% interval")
     if len(curves) > 1:
         right.legend(fontsize=8)
     elif groups is None:
         _shade(right, fit.johnson_neyman(name, by, alpha), frame[by])
     return fig
+
+
+@themed
+def predictions(fit: Fit, name: str, alpha: float = 0.05) -> Figure:
+    """Draw `Fit.margins` along the predictor `name`: the average predicted outcome, with its interval."""
+    own = categories(fit, name)
+    limits.within(f"categories of {name!r} to draw", len(own or ()), limits.LINES, "See fit.margins.")
+    fig, ax = plt.subplots(figsize=(0.7 * WIDTH, 3.2))
+    if own is None and fit.design.frame[name].nunique() == 2:
+        own = sorted(fit.design.frame[name].unique())
+    _draw(ax, fit.margins({name: own or _span(fit, name)}, alpha), own is not None, 0, 1, None)
+    _name_axes(ax, fit, name)
+    return fig
+
+
+def _name_axes(ax: Axes, fit: Fit, name: str) -> None:
+    names = Names.of(fit)
+    outcome = names.variable(fit.design.formula.outcome)
+    if fit.event is not None:
+        outcome = "probability of " + (
+            names.variable(fit.event) if fit.design.formula.counts else f"{outcome} = {fit.event}"
+        )
+    ax.set_xlabel(plain(names.heading(names.variable(name))))
+    ax.set_ylabel(plain(textwrap.fill(f"Predicted {outcome}", 38)))
 
 
 def _usual_values(fit: Fit, name: str) -> list[float]:

@@ -1,5 +1,6 @@
 """Diagnostics of step two: influence and curvature, with each unit drawn in the size of its weight."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def avplot(
     >>> import nestwise as nw
     >>> first = nw.twostep("mAch ~ ses", nw.datasets.load("hsb82"), groups="school")
     >>> nw.plot.avplot(first, "Intercept ~ meanses + sector").get_xlabel()
-    'meanses, net of the other terms'
+    'Mean status of the school, net of the other terms'
     """
     fit, term = _second_step(fit, term, options)
     if fit.design.formula.random:
@@ -66,7 +67,9 @@ def avplot(
         x, y = (linear_residuals(others, values, weights)[1] for values in (x, y))
         net = ", centred" if list(fit.params.index) == ["Intercept", term] else ", net of the other terms"
     ax = _draw(axes(ax), fit, term, x, y, n_labels, points, line, names)
-    ax.set(xlabel=plain(Names(fit.design).term(term)) + net, ylabel=plain(f"Estimate of {fit.outcome}") + net)
+    spell = Names(fit.design)
+    ax.set_xlabel(plain(spell.term(term)) + net)
+    ax.set_ylabel(plain(textwrap.fill(f"Estimate of {spell.variable(fit.outcome)}{net}", 45)))
     return ax
 
 
@@ -94,7 +97,7 @@ def cprplot(
     >>> import nestwise as nw
     >>> first = nw.twostep("mAch ~ ses", nw.datasets.load("hsb82"), groups="school")
     >>> nw.plot.cprplot(first.edv("Intercept ~ sector + meanses"), "meanses").get_xlabel()
-    'meanses'
+    'Mean status of the school'
     """
     fit, term = _second_step(fit, term, options)
     x = fit.exog[term].to_numpy()
@@ -102,7 +105,7 @@ def cprplot(
     ax = axes(ax)
     draw_lowess(ax, x, y, bandwidth, lowess)
     _draw(ax, fit, term, x, y, n_labels, points, line, names)
-    ax.set(xlabel=plain(term), ylabel="Component plus residual")
+    ax.set(xlabel=plain(Names(fit.design).term(term)), ylabel="Component plus residual")
     return ax
 
 

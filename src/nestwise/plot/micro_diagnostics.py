@@ -114,7 +114,7 @@ def microcpr(
     handles = {a.get_label(): a for ax in drawn for a in ax.get_lines()[2:] if a.get_visible()}
     figure.legend(handles=list(handles.values()), loc="outside upper right", ncols=3)
     ordering = ", ".join(map(str, units.by)) or "the coefficient"
-    figure.supxlabel(plain(f"{units.term} (in brackets: {ordering})"), size="medium")
+    figure.supxlabel(plain(f"{units.words} (in brackets: {ordering})"), size="medium")
     figure.supylabel("Component plus residual", size="medium")
     return figure
 
@@ -152,7 +152,7 @@ def microdfb(
     >>> import nestwise as nw
     >>> first = nw.twostep("mAch ~ ses", nw.datasets.load("hsb82"), groups="school")
     >>> nw.plot.microdfb(first, "ses", subset="meanses > 0.6").get_xlabel()
-    'DFBETA of ses'
+    'DFBETA of socio-economic status'
     """
     units = choose_units(first, term, by, macro, subset, by_value=False)
     values = _by_unit(first, units, first.dfbetas(units.term).to_numpy())
@@ -189,7 +189,7 @@ def microdfb(
     texts = [f"{label or 'row'} {name}" for name in labels(row_names[rows[top]])]
     radius, chosen = np.full(len(top), 2.0), np.arange(len(top))[:n_labels]
     label_points(ax, x[top], y[top], texts, radius, chosen, {"color": INK, "fontsize": 8})
-    ax.set_xlabel(plain(f"DFBETA of {units.term}") + (", without weights" if first.weights else ""))
+    ax.set_xlabel(plain(f"DFBETA of {units.words}") + (", without weights" if first.weights else ""))
     return ax
 
 

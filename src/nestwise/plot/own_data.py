@@ -28,10 +28,13 @@ _MOST_POINTS = 5000
 def group_sizes(design: ModelFrame) -> Figure:
     """Draw a histogram of the groups' sizes for each level of a fit's `design`."""
     fig, axes = _panels(len(design.levels), height=2.3)
+    names = Names(design)
     for ax, level in zip(axes, design.levels, strict=True):
         step = math.ceil(level.sizes.max() / 50)
         ax.hist(level.sizes, np.arange(0.5, level.sizes.max() + step, step).tolist(), color=BLUE, rwidth=0.9)
-        ax.set(xlabel=wrapped(f"Rows in a group of {level.name}", 45), ylabel="Groups")
+        groups = names.units(level.name)
+        ax.set_xlabel(wrapped(f"Number of {names.units()} in each of the {groups}", 45))
+        ax.set_ylabel(wrapped(names.heading(groups) if groups == names.level(level.name) else "Groups"))
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     return fig
@@ -72,7 +75,8 @@ def level_scatter(fits: Mapping[str, ContextualFit], term: str | None = None) ->
     means = [rows, *(rows.groupby(level.codes).transform("mean") for level in levels), rows.mean()]
     firsts = [np.arange(len(rows)), *(level.starts[:-1] for level in levels)]
     fig, axes = _panels(len(firsts), height=2.9)
-    for k, (ax, name) in enumerate(zip(axes, ["rows", *(level.name for level in levels)], strict=True)):
+    names = Names(design)
+    for k, (ax, name) in enumerate(zip(axes, [None, *(level.name for level in levels)], strict=True)):
         step = math.ceil(len(firsts[k]) / _MOST_POINTS)
         points = (means[k] - means[k + 1]).iloc[firsts[k][::step]]
         crowd = np.clip(300 / len(points), 0.12, 0.7)
@@ -81,8 +85,8 @@ def level_scatter(fits: Mapping[str, ContextualFit], term: str | None = None) ->
         for style, (method, each) in zip(["-", "--"] * len(fits), fits.items(), strict=False):
             slope = each.params.get(f"{term}[L{k + 1}]", np.nan)
             ax.plot(ends, slope * ends, style, color=COLORS.get(method), label=plain(method))
-        ax.set(title=wrapped(f"L{k + 1}: {name}"), xlabel=wrapped(term))
-    axes[0].set_ylabel(wrapped(design.formula.outcome))
+        ax.set(title=wrapped(f"Between {names.units(name)} (L{k + 1})"), xlabel=wrapped(names.term(term)))
+    axes[0].set_ylabel(wrapped(names.heading(names.variable(design.formula.outcome))))
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=len(fits))
     return fig
 
@@ -96,6 +100,7 @@ def ranked_effects(fit: MixedFit) -> Figure:
     effects, errors = fit.random_effects, fit.random_effects_se
     pairs = [(level, name) for level, table in effects.items() for name in table][:MOST_TERMS]
     fig, axes = _panels(len(pairs), height=2.7)
+    names = Names.of(fit)
     for ax, (level, name) in zip(axes, pairs, strict=True):
         values = effects[level][name].to_numpy()
         ranks = np.arange(0, len(values), math.ceil(len(values) / _MOST_POINTS))
@@ -104,7 +109,7 @@ def ranked_effects(fit: MixedFit) -> Figure:
         ax.vlines(ranks + 1, values[order] - margin, values[order] + margin, color=BLUE, alpha=0.3, lw=0.8)
         ax.plot(ranks + 1, values[order], "o", color=BLUE, markersize=2.5)
         ax.axhline(0, color=GREY, linewidth=0.8)
-        ax.set(title=wrapped(name), xlabel=wrapped(f"Groups of {level}, ranked"))
+        ax.set(title=wrapped(names.term(name)), xlabel=wrapped(f"Rank among the {names.units(level)}"))
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes[0].set_ylabel("Departure from the average")
     return fig

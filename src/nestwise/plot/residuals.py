@@ -15,6 +15,7 @@ from nestwise.models.results import Fit
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.plot.marks import WIDTH, draw_lowess, label_points, panels
 from nestwise.plot.theme import BAND, BLUE, GREY, VERMILION, plain, themed
+from nestwise.tables.names import Names
 
 _MOST_POINTS = 4000  # in one panel
 _MOST_NAMED = 70  # groups in a caterpillar plot
@@ -131,7 +132,8 @@ def _draw_groups(left: Axes, right: Axes, fit: Fit, stratum: Stratum, effect: st
     means = np.bincount(stratum.codes, shares * fit.fitted_linear(False)) / np.bincount(stratum.codes, shares)
     weights = _group_weights(fit, stratum)
     _against(left, means, table["estimate"].to_numpy(), weights, "Predicted effect")
-    left.set_title(plain(f"{stratum.name}: {effect}"), loc="left")
+    names = Names(fit.design)
+    left.set_title(plain(f"{names.heading(names.level(stratum.name))}: {names.term(effect)}"), loc="left")
     left.set_xlabel("Group mean of the fixed part")
     at = stratum.effects.index(effect)
     variance = stratum.cov(fit.estimate.values)[at, at]

@@ -51,7 +51,7 @@ def dot(
     >>> import nestwise as nw
     >>> first = nw.twostep("mAch ~ ses", nw.datasets.load("hsb82"), groups="school")
     >>> nw.plot.dot(first, "ses", by="sector", names=False).get_xlabel()
-    'Coefficient of ses, with 95% interval'
+    'Coefficient of socio-economic status, with 95% interval'
     """
     units = choose_units(first, term, by, macro, subset)
     ax, heights = unit_rows(units, ax, names)
@@ -95,7 +95,7 @@ def qnorm(
     >>> import nestwise as nw
     >>> first = nw.twostep("mAch ~ ses", nw.datasets.load("hsb82"), groups="school")
     >>> nw.plot.qnorm(first, "ses").get_ylabel()
-    'Coefficient of ses'
+    'Coefficient of socio-economic status'
     """
     if isinstance(source, pd.Series):
         values = source.dropna().sort_values()

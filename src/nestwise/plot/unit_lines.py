@@ -110,7 +110,7 @@ def regby(
         ax.add_collection(LineCollection(list(segments), gid="background", **behind))
         ax.add_collection(LineCollection(list(segments[members.index]), gid="lines", **own))
         ax.set(xlim=padded(span), ylim=padded(ends), title=plain("\n".join(map(str, heading))))
-    drawn[0].figure.supxlabel(plain(units.term), size="medium")
+    drawn[0].figure.supxlabel(plain(units.words), size="medium")
     scale = plain(first.design.formula.outcome) if first.model == "ols" else "Linear predictor"
     drawn[0].figure.supylabel(f"{scale}, other predictors at zero", size="medium")
     return drawn[0].figure

@@ -17,6 +17,7 @@ from nestwise.errors import DataError, NestwiseWarning, UsageError, listing
 from nestwise.models.first_step import FirstStep
 from nestwise.plot.marks import axes
 from nestwise.plot.theme import BAND, plain
+from nestwise.tables.names import Names as Spelling
 
 Names = str | Sequence[str] | None
 _MOST_NAMED = 300  # rows of a chart; with more, the names would make it metres long
@@ -30,6 +31,7 @@ class Units:
     column: str
     table: pd.DataFrame
     by: pd.DataFrame
+    words: str  # for the term
 
     @property
     def values(self) -> np.ndarray:
@@ -42,7 +44,7 @@ class Units:
     @property
     def title(self) -> str:
         """What the values are, for an axis."""
-        return plain(f"Coefficient of {self.term}" if self.column.startswith("_b_") else self.term)
+        return plain(f"Coefficient of {self.words}" if self.column.startswith("_b_") else self.term)
 
 
 def choose_units(
@@ -72,7 +74,8 @@ def choose_units(
     keys = pd.DataFrame({name: find_column(table, name).array for name in wanted}, range(len(table)))
     order = np.argsort(table[column].to_numpy(), kind="stable") if by_value else np.arange(len(table))
     keys = keys.take(order).sort_values(list(keys), kind="stable")
-    return Units(term, column, table.take(keys.index.to_numpy()), keys.reset_index(drop=True))
+    words = Spelling(first.design).variable(term)
+    return Units(term, column, table.take(keys.index.to_numpy()), keys.reset_index(drop=True), words)
 
 
 def described(name: object, value: object) -> str:

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from docutils.utils.math.unichar2tex import uni2tex_table
 
 from nestwise.errors import UsageError, choose
 from nestwise.models.summary import readable
 
 SUFFIXES = (".docx", ".tex", ".html", ".md", ".csv")
 _LINE = 70  # characters that fit across a page of LaTeX
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+_LATEX = {chr(code): f"${command.strip()}$" for code, command in uni2tex_table.items() if code > 0xFF}
+_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -24,7 +26,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "`": r"\textasciigrave{}",
     "–": "--",
     "−": "$-$",
-    "χ": r"$\chi$",
+    "′": "$'$",
 }
 
 

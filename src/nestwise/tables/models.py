@@ -39,7 +39,8 @@ def table(
         Fits of any kind, by their column's heading, or in a list. A DataFrame, such as the result of
         `compare` or ``fit.slopes``, is set as it is.
     labels
-        Words for a column of the data, such as ``{"ses": "Social status"}``, or for one parameter.
+        Words for a column of the data, such as ``{"ses": "Social status"}``, or for one parameter. They
+        replace those of the data's ``attrs["labels"]``, such as a Stata or SPSS file's variable labels.
     terms
         The coefficients to show, in order. A column's name stands for all its categories.
     show : {"se", "interval"}
@@ -64,7 +65,7 @@ def table(
     >>> pupils = nw.datasets.load("hsb82")
     >>> null, full = (nw.lmm(f"mAch ~ {x} + (1 | school)", pupils) for x in ("1", "ses + sector"))
     >>> nw.table({"Null": null, "Full": full}).cells.iloc[4].to_list()
-    ['sector: Catholic', '', '2.10***']
+    ['Sector: Catholic', '', '2.10***']
     """
     choose("show", show, ("se", "interval"))
     choose("digits", digits, range(13))

@@ -1,6 +1,7 @@
 """The names of coefficients and variances, as a reader of a paper expects them."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from nestwise.analysis.protocol import Fitted
@@ -14,6 +15,8 @@ from nestwise.estimators.parameters import (
     product_label,
 )
 
+ROWS = "rows"  # in ``attrs["units"]``, the key of what a row is, beside those of the group columns
+_LONGEST = 60  # characters of a file's label; a longer one is a survey's question, and no name
 _OWN_NAMES = {"sigma2": "Variance between units", "dispersion": "Dispersion"}
 _OF_RESIDUALS = {
     "variance": "Residual variance ({})",
@@ -39,18 +42,24 @@ def bare(factor: str) -> str:
 class Names:
     """Spells the `parameters` of a model on `design`. `labels` replace the names of columns or parameters.
 
+    Other columns get the words of the data's ``attrs["labels"]``, and groups those of ``attrs["units"]``.
+
     Examples
     --------
     >>> import nestwise as nw
     >>> fit = nw.pooled("mAch ~ ses * C(sector)", nw.datasets.load("hsb82"))
     >>> Names.of(fit, {"ses": "Status"}).term(fit.params.index[-1])
     'Status × sector: Catholic'
+    >>> Names.of(fit).term("ses"), Names.of(fit).units()
+    ('Socio-economic status', 'pupils')
     """
 
     def __init__(
         self, design: ModelFrame, labels: Mapping[str, str] | None = None, parameters: Parameters = ()
     ) -> None:
-        self._design, self._labels = design, dict(labels or {})
+        self._design, self._titles = design, _titles(design)
+        self._units = {name: str(word) for name, word in design.frame.attrs.get("units", {}).items()}
+        self._labels = self._titles | dict(labels or {})
         self._parameters = {own.label: own for own in (*coefficients(design.fixed.products), *parameters)}
 
     @classmethod
@@ -67,10 +76,29 @@ class Names:
         """Spell the parameter with this `label`. One that the model lacks stays as it is."""
         if label in self._parameters:
             return self.parameter(self._parameters[label])
-        return self._labels.get(label, label)
+        return self.heading(self._labels.get(label, label))
+
+    def heading(self, text: str) -> str:
+        """Give a text a capital, if it starts with a word of the data's labels or units."""
+        words = (*self._titles.values(), *self._units.values())
+        return text[0].upper() + text[1:] if text.startswith(words) and text.split()[0].islower() else text
+
+    def phrase(self, factor: str) -> str:
+        """Spell a variable inside a sentence: in quotation marks, unless its label reads as running text."""
+        text = self.variable(factor)
+        return text if text in self._titles.values() and text[0].islower() else f"“{text}”"
+
+    def units(self, level: str | None = None) -> str:
+        """Return the plural for the groups of a `level`, or without one for the rows."""
+        if level is None:
+            return self._units.get(ROWS, ROWS)
+        return self._unit(level) or f"groups of “{self.level(level)}”"
 
     def parameter(self, parameter: Parameter) -> str:
         """Spell a row of the table of parameters."""
+        return self.heading(self._parameter(parameter))
+
+    def _parameter(self, parameter: Parameter) -> str:
         if parameter.label in self._labels:
             return self._labels[parameter.label]
         if parameter.name is not None:
@@ -94,10 +122,18 @@ class Names:
     def variable(self, factor: str) -> str:
         """Spell a factor, an outcome or a grouping."""
         plain = re.sub(r" *\*\* *", "^", bare(factor))
-        return self._labels.get(factor) or self._labels.get(plain) or re.sub(r"\^2$", "²", plain)
+        if label := self._labels.get(factor) or self._labels.get(plain):
+            return label
+        if plain not in self._design.frame:  # it is computed, as log(income) is
+            plain = re.sub(
+                r"(?<![\w'\".])[^\W\d][\w.]*+(?!\()", lambda word: self._titles.get(word[0], word[0]), plain
+            )
+        return re.sub(r"\^2$", "²", plain)
 
     def level(self, name: str) -> str:
         """Spell a level. ``a:b`` is "b in a" if a is a level and b is none, and else the cells "a × b"."""
+        if unit := self._unit(name):
+            return unit
         columns = name.split(":")
         if name in self._labels or name in self._design.frame or len(columns) == 1:
             return self.variable(name)
@@ -124,6 +160,14 @@ class Names:
         found = {self.variable(factor): self.base(factor) for factor in factors}
         return {factor: base for factor, base in found.items() if base is not None}
 
+    def _unit(self, level: str) -> str | None:
+        """Return the data's word for a level's groups, unless `labels` rename it or it is made of cells."""
+        *outer, own = [level] if level in self._design.frame else level.split(":")
+        if any(self._labels.get(name) != self._titles.get(name) for name in (level, own)):
+            return None
+        is_cells = any(own in (other.name, *list(other.keys)[:-1]) for other in self._design.levels)
+        return None if outer and is_cells else self._units.get(own)
+
     def _column(self, variable: Variable) -> str:
         name = self.variable(variable.name)
         if variable.column is not None:
@@ -132,4 +176,12 @@ class Names:
             return name
         level = self._design.levels[-max(variable.part - 1, 1)]
         where = "within" if variable.part == 1 else "between"
-        return f"{name} ({where} {self.variable(list(level.keys)[-1])})"
+        return f"{name} ({where} {self._unit(level.name) or self.variable(list(level.keys)[-1])})"
+
+
+def _titles(design: ModelFrame) -> dict[str, str]:
+    """Return the data's labels that can serve as names. Columns that share one keep their own name too."""
+    given = {name: " ".join(str(text).split()) for name, text in design.frame.attrs.get("labels", {}).items()}
+    titles = {name: text for name, text in given.items() if 0 < len(text) <= _LONGEST}
+    uses = Counter(titles.get(name, name) for name in design.frame)
+    return {name: text if uses[text] < 2 else f"{text} ({name})" for name, text in titles.items()}

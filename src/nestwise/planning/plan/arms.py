@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nestwise.errors import UsageError, choose
+from nestwise.errors import UsageError, choose, listing
 from nestwise.numerics.arrays import Integers
 from nestwise.planning.plan.targets import number
 
@@ -25,7 +25,12 @@ class Arms:
         names = tuple(binary) if isinstance(binary, list | tuple | set) else (str(binary),)
         for name in names:
             choose("binary", name, tuple(predictors[::-1]))
-        levels = {name: level for level, name in enumerate(predictors) if name in names and name in fitted}
+            if name not in fitted:
+                raise UsageError(
+                    f"binary names {name!r}, but the model has only {listing(fitted)}. Name the treatment as "
+                    "effects does: z describes the outermost units, and x individuals."
+                )
+        levels = {name: level for level, name in enumerate(predictors) if name in names}
         if allocation is None:
             return cls(levels)
         if not levels:
