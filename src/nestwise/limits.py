@@ -10,6 +10,7 @@ DENSE_EFFECTS = 5_000  # random effects outside the largest grouping and those t
 QUADRATURE_POINTS = {1: 256, 2: 256, 3: 64}  # for each random effect, by the number of effects
 VISITS = 30  # of an unstructured covariance
 SPLIT_TERMS = 6
+ITEMS = 50  # of all constructs in one model
 LATENT_SLOPES = 3  # random slopes of a latent contextual model
 ORDERED_CATEGORIES = 120
 COUNT = 10**9  # in one row

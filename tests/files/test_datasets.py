@@ -20,6 +20,7 @@ import nestwise as nw
         ("scotssec", 3435, {"primary": 148, "second": 19}),
         ("verbagg", 7584, {"id": 316, "item": 24}),
         ("arabidopsis", 625, {"reg": 3, "popu": 9, "gen": 24}),
+        ("lq2002", 2042, {"COMPID": 49}),
         ("apipop", 6194, {"dnum": 757}),
     ],
 )

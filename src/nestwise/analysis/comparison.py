@@ -153,7 +153,8 @@ def _size(each: Aligned) -> int:
 def _test(small: Aligned, large: Aligned, bootstrap: int, rng: np.random.Generator) -> dict[str, Any]:
     df = _size(large) - _size(small)
     statistic = 2 * (large.fit.estimate.llf - small.fit.estimate.llf)
-    if large.fit.design.levels and not large.fit.strata and large.fit.residual_part is None:
+    has_clusters = large.fit.strata or large.fit.residual_part is not None or large.fit.modelled_terms()
+    if large.fit.design.levels and not has_clusters:
         return {"test": "none: the likelihood ignores the clusters"}
     if statistic < -_SHORTFALL:
         return {"test": "none: the larger model's search ended below the smaller's"}
@@ -197,7 +198,7 @@ def _bootstrap(
 def _nested(small: Aligned, large: Aligned) -> bool:
     """Tell whether the larger model holds the smaller, from their columns and groups and not their names."""
     a, b = small.fit, large.fit
-    if a.link != b.link or (_is_dispersed(a) and not _is_dispersed(b)):
+    if a.link != b.link or (_is_dispersed(a) and not _is_dispersed(b)) or a.latent_paths() - b.latent_paths():
         return False
     holds_strata = all(
         any(_holds_random(own, small.rows, other, large.rows) for other in b.strata)

@@ -177,6 +177,10 @@ class Fitted:
         """Return the predictors that the likelihood covers beside the outcome; NaN where they are missing."""
         return {}
 
+    def latent_paths(self) -> set[Any]:
+        """Return a key for each slope and loading of a latent part, which a larger model must have too."""
+        return set()
+
     def fixed_part(self) -> tuple[Floats, Floats | float]:
         """Return the fixed part of each row, and any variance of it that they do not show, by level."""
         return self.fitted_columns() @ np.nan_to_num(self.params.to_numpy()), 0.0

@@ -15,12 +15,19 @@ Role = Literal[
     "covariance",
     "path",
     "loading",
+    "item variance",
     "dispersion",
     "autocorrelation",
     "variance slope",
 ]
 SPREADS: tuple[Role, ...] = ("variance", "covariance", "dispersion", "autocorrelation", "variance slope")
-_SHORT = {"variance": "var", "covariance": "cov", "autocorrelation": "ar1", "variance slope": "logvar"}
+_SHORT = {
+    "variance": "var",
+    "item variance": "var",
+    "covariance": "cov",
+    "autocorrelation": "ar1",
+    "variance slope": "logvar",
+}
 
 
 class Variable(NamedTuple):
@@ -36,17 +43,20 @@ class Variable(NamedTuple):
         Whether that category is set against a base category.
     part : int
         For a split term of a contextual model, the level from the individual up: 1, 2 or 3. Otherwise 0.
+    residual : bool
+        Whether it stands for what an equation, or a construct, leaves of that part.
     """
 
     name: str
     column: str | None = None
     contrast: bool = False
     part: int = 0
+    residual: bool = False
 
     @property
     def label(self) -> str:
         """Such as ``x``, ``sex[T.m]`` or ``x[L2]``."""
-        label = self.name
+        label = f"Residual of {self.name}" if self.residual else self.name
         if self.column is not None:
             label += f"[T.{self.column}]" if self.contrast else f"[{self.column}]"
         return f"{label}[L{self.part}]" if self.part else label
@@ -81,6 +91,8 @@ class Parameter(NamedTuple):
         visits, the time, or a predictor of the log variance.
     limits : tuple of float, optional
         Its `bounds`, if its role does not tell them.
+    outcome : str or None
+        In a model of several equations, the outcome of a coefficient's own.
     """
 
     role: Role
@@ -90,6 +102,7 @@ class Parameter(NamedTuple):
     name: str | None = None
     of_residuals: bool = False
     limits: tuple[float, float] | None = None
+    outcome: str | None = None
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -107,7 +120,8 @@ class Parameter(NamedTuple):
         if self.name is not None:
             return self.name
         if self.role == "coefficient":
-            return product_label(self.variables[0])
+            label = product_label(self.variables[0])
+            return label if self.outcome is None else f"{self.outcome} ~ {label}"
         if self.role in ("path", "loading"):
             return f"{self.role}({' ~ '.join(map(product_label, self.variables))})"
         return f"{_SHORT[self.role]}({self.subject})"

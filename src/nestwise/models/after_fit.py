@@ -38,6 +38,7 @@ class Lacking:
 
 _NO_EFFECTS = "it has no random effects, as nw.lmm, nw.glmm and nw.contextual have"
 _NOT_SPLIT = "only nw.contextual splits predictors by level"
+_NO_ITEMS = "only a fit of nw.contextual with items= has"
 _NOT_STEP_TWO = "only step two has, as in nw.edv"
 
 
@@ -76,6 +77,10 @@ class AfterFit(Fitted):
     standardized: Any = Lacking(_NOT_SPLIT)
     standardized_intervals: Any = Lacking(_NOT_SPLIT)
     reliability: Any = Lacking(_NOT_SPLIT)
+    indirect: Any = Lacking("only nw.contextual takes several equations, as in ['m ~ x', 'y ~ m + x']")
+    loadings: Any = Lacking(_NO_ITEMS)
+    omega: Any = Lacking(_NO_ITEMS)
+    equal_loadings: Any = Lacking(_NO_ITEMS)
     heterogeneity: Any = Lacking(_NOT_STEP_TWO)
     leave_one_out: Any = Lacking(f"{_NOT_STEP_TWO}. Use influence")
 

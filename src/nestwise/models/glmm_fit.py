@@ -58,7 +58,7 @@ class GeneralisedMixedFit(FamilyFit, MixedFit):
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
-        if self.wording.ratio:
+        if self.wording.ratio and self.strata:
             ratios = ", ".join(f"{name} {ratio:.3g}" for name, ratio in self._median_ratio.items())
             facts[f"Median {self.wording.ratio} ratio"] = ratios
         points = f"adaptive quadrature, {self.n_quad} points for each random effect"

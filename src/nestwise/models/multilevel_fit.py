@@ -101,6 +101,8 @@ class MultilevelFit(Fit):
             facts["Groups"] += f" ({self.singletons:,} with one row)"
         if self.design.level_weights is not None:
             facts["Effective sizes"] = _by_level(self.effective_sizes, ",.0f")
+        if not self.strata:  # as with an outcome of the top-level groups
+            return facts
         scale = f" ({self.wording.icc_scale})" if self.wording.icc_scale else ""
         shares, cumulative = self.icc, self.icc_cumulative
         if shares.equals(cumulative):

@@ -17,6 +17,7 @@ PURPLE, SKY, INK, GREY, BAND = "#CC79A7", "#56B4E9", "#222222", "#8A8A8A", "#E6E
 COLORS = {
     "latent": BLUE,
     "manifest": VERMILION,
+    "stabilised": PURPLE,
     "partly sampled": GREEN,
     "multilevel": BLUE,
     "pooled": VERMILION,

@@ -15,7 +15,6 @@ from nestwise.design.syntax import quoted
 from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.edv import METHODS
 from nestwise.estimators.families import FAMILIES
-from nestwise.estimators.latent.model import COVARIATES
 from nestwise.models.contextual import contextual
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
@@ -82,7 +81,7 @@ def contextual_rivals(
 
     If it has no options of its own and cannot be fitted, the manifest one becomes the report's own.
     """
-    choose("covariate", covariate, COVARIATES)
+    choose("covariate", covariate, ("manifest", "latent"))
     choose("missing", missing, ("drop", "fiml"))
     if missing == "fiml" and covariate == "manifest":
         raise UsageError(

@@ -104,7 +104,8 @@ class Names:
         if parameter.name is not None:
             return _OWN_NAMES.get(parameter.name, parameter.name)
         if parameter.role == "coefficient":
-            return self.product(parameter.variables[0])
+            term = self.product(parameter.variables[0])
+            return term if parameter.outcome is None else f"{self.variable(parameter.outcome)} on {term}"
         if parameter.is_residual:
             return "Residual variance"
         what = " and ".join(self.product(own) if own else "intercept" for own in parameter.variables)
@@ -172,6 +173,8 @@ class Names:
         name = self.variable(variable.name)
         if variable.column is not None:
             name += f": {variable.column}"
+        if variable.residual:
+            name = f"the residual of {name}"
         if not variable.part:
             return name
         level = self._design.levels[-max(variable.part - 1, 1)]

@@ -55,4 +55,6 @@ def _outcome(fit: Fit, names: Names) -> str:
     if (term := fit.estimated_term()) is not None:
         return f"the units' estimates of {names.variable(term)}"
     outcome = names.variable(fit.design.formula.outcome)
+    if own := [parameter.outcome for parameter in fit.estimate.parameters if parameter.outcome is not None]:
+        outcome = joined([names.variable(name) for name in dict.fromkeys(own)])
     return outcome if fit.event is None or fit.design.formula.counts else f"{outcome} = {fit.event}"

@@ -95,6 +95,8 @@ def _estimated_column(fit: Fit, fits: Mapping[str, Fit]) -> Product:
 
 def _degree(entry: _Entry) -> float:
     """Put the intercept first, interactions after all main effects, and cut points last."""
+    if entry.parameter.outcome is not None:  # several equations keep their order
+        return 0
     return len(entry.parameter.variables[0]) if entry.parameter.variables else np.inf
 
 
