@@ -3,6 +3,7 @@ from . import reports as reports
 from . import studies as studies
 from .analysis.combining import combine as combine
 from .analysis.comparison import compare as compare
+from .design.survey import Survey as Survey
 from .errors import BoundaryWarning as BoundaryWarning
 from .errors import DataError as DataError
 from .errors import FitError as FitError

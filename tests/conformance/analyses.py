@@ -135,7 +135,7 @@ def refit(case):
 
 
 def check(case):
-    options = {} if case.kind.has("effects") or case.kind.has("second") else {"groups": case.data["school"]}
+    options = {} if case.kind.has("effects|second|visits") else {"groups": case.data["school"]}
     with mock.patch("nestwise.planning.check.fit_to_data.SAMPLES", 5):  # no verdict is read here
         found = nw.check(case.fit, reps=2, workers=1, progress=False, **options)
     assert found.method in str(found)
@@ -190,11 +190,12 @@ ANALYSES = {
     "r2": Analysis(lambda c: c.fit.r2, pools="mean"),
     "icc": Analysis(lambda c: c.fit.icc, "effects", "mean"),
     "icc_cumulative": Analysis(lambda c: c.fit.icc_cumulative, "effects", "mean"),
-    "varcomp": Analysis(lambda c: c.fit.varcomp["estimate"], "effects", "mean", "coding"),
+    "varcomp": Analysis(lambda c: c.fit.varcomp["estimate"], "effects|visits", "mean", "coding"),
     "variance_intervals": Analysis(default_intervals, "variances", depends="coding", slow=True),
     "variance_intervals by Wald": Analysis(wald_intervals, "variances", depends="coding"),
     "random_effects": Analysis(lambda c: stacked(c.fit.random_effects), "effects", "mean", "coding"),
     "random_effects_se": Analysis(lambda c: stacked(c.fit.random_effects_se), "effects", depends="coding"),
+    "group_predictions": Analysis(lambda c: c.fit.group_predictions().sort_index(), "effects"),
     "odds_ratios": Analysis(lambda c: by_estimate(c.fit.odds_ratios()), "logit", depends="coding"),
     "rate_ratios": Analysis(lambda c: by_estimate(c.fit.rate_ratios()), "log", depends="coding"),
     "median_odds_ratio": Analysis(lambda c: c.fit.median_odds_ratio, "logit effects", "mean"),
@@ -214,6 +215,8 @@ ANALYSES = {
     "plot.interaction": Analysis(lambda c: drawn(nw.plot.interaction(c.fit, "f", by="z", at=at_z(c)["z"])), depends="coding", slow=True),
     "plot.diagnostics": Analysis(lambda c: drawn(nw.plot.diagnostics(c.fit)), depends="coding rows", slow=True),
     "plot.caterpillar": Analysis(lambda c: drawn(nw.plot.caterpillar(c.fit)), "effects", depends="coding", slow=True),
+    "plot.caterpillar of the outcome": Analysis(lambda c: drawn(nw.plot.caterpillar(c.fit, scale="outcome")), "effects", slow=True),
+    "plot.forest": Analysis(lambda c: drawn(nw.plot.forest(c.fit).figure), "second", depends="coding rows", slow=True),
 }
 # fmt: on
 

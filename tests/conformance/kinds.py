@@ -6,7 +6,7 @@ A kind's traits say which analyses have a meaning for it. Any other must be refu
     likelihood   It has one that can be compared.  ordinal               Its outcome has ordered categories.
     clusters     Some clusters are independent.    split                 It splits x by level.
     variances    It estimates a variance.          second                It is a step two.
-    single       It is not combined.
+    single       It is not combined.                visits                Its residuals are correlated over time.
 """
 
 import warnings
@@ -34,6 +34,8 @@ class Kind:
     terms: str = MODERATED
 
     def has(self, trait):
+        if "|" in trait:
+            return any(map(self.has, trait.split("|")))
         return trait in self.traits.split() or (trait in USUAL and f"-{trait}" not in self.traits.split())
 
 
@@ -80,6 +82,18 @@ def fiml(*args, **options):
     return lambda terms, data: call(terms, data.assign(x=data["x"].mask(data["unseen"])))
 
 
+def replicated(function, formula, *args):
+    """Give the data a jackknife of the regions as replicate weights."""
+
+    def call(terms, data):
+        left_in = 1 - pd.get_dummies(data["region"], "without")
+        weights = left_in.mul(data["weight"] / (1 - 1 / left_in.shape[1]), axis=0)
+        survey = nw.Survey(replicates=weights.columns, method="jk1")
+        return function(formula.format(terms), data.assign(**weights), *args, weights="weight", survey=survey)
+
+    return call
+
+
 def edv(more="", **options):
     return model(nw.edv, "y ~ {}" + more, **options)
 
@@ -91,6 +105,7 @@ def combined(call):
 SCHOOL, SLOPE, CROSSED = "(1 | school)", "(1 + x | school)", "(1 | school) + (1 | rater)"
 THREE, RATE = ["school", "room"], " + offset(log(exposure))"
 PROPORTION = "cbind(hits, trials - hits)"
+AR1, STRATA = "ar1(visit | room)", nw.Survey(strata="stratum", psu="school")
 FLAT = "-effects -variances"
 SECOND = "linear second -likelihood"
 
@@ -104,6 +119,13 @@ KINDS = {
     "lmm, weighted": Kind(lmm("(1 + x || school)", weights="weight"), "linear -likelihood"),
     "lmm, weighted, CR2": Kind(lmm("(1 | school/room)", weights="weight", cov_type="cr2"), "linear -likelihood"),
     "lmm, four levels, weighted": Kind(lmm("(1 | region/school/room)", weights="weight"), "linear -likelihood"),
+    "lmm, AR(1)": Kind(lmm(SCHOOL, correlation=AR1), "linear visits"),
+    "lmm, unequal residuals, weighted": Kind(lmm(SLOPE, variance="~ v", weights="weight"), "linear -likelihood"),
+    "lmm, unstructured": Kind(model(nw.lmm, "y ~ {}", correlation="unstructured(visit | room)"), "linear visits -effects"),
+    "lmm, strata": Kind(lmm(SLOPE, survey=STRATA), "linear -likelihood"),
+    "lmm, replicates": Kind(replicated(nw.lmm, "y ~ {} + " + SCHOOL), "linear -likelihood"),
+    "logistic, REML": Kind(glmm("event", SCHOOL, reml=True), "logit"),
+    "logistic, replicates": Kind(replicated(nw.glmm, "event ~ {} + " + SCHOOL), "logit -likelihood"),
     "logistic": Kind(glmm("event", SCHOOL), "logit"),
     "logistic, Laplace, slopes at two levels": Kind(glmm("event", "(1 + x | school/room)", cov_type="model"), "logit", MAIN),
     "logistic, crossed": Kind(glmm("event", CROSSED), "logit -clusters"),
@@ -128,6 +150,7 @@ KINDS = {
     "latent, slopes, partly sampled": Kind(contextual("latent", more=f" + {SLOPE}", population_sizes={"school": 60}, cov_type="robust"), "linear split"),
     "pooled": Kind(pooled("y"), "linear -effects"),
     "pooled, clustered, weighted": Kind(pooled("y", cluster="school", weights="weight"), "linear -effects -likelihood"),
+    "pooled, strata": Kind(pooled("y", weights="weight", survey=STRATA), "linear -effects -likelihood"),
     "pooled, absorbed": Kind(pooled("y", absorb="rater"), "linear -effects"),
     "pooled logistic, absorbed": Kind(pooled("event", "binomial", absorb="rater"), f"logit {FLAT}"),
     "pooled negative binomial": Kind(pooled("count", "negbin", RATE), "log -effects"),

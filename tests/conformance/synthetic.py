@@ -27,6 +27,8 @@ def pupils():
         "school": [f"s{k:02}" for k in school],
         "room": [f"c{k:02}" for k in room],
         "rater": [f"t{k}" for k in rater],
+        "visit": np.arange(n) - np.searchsorted(room, room),  # as if a room were a person
+        "stratum": school // 5,
         "x": x,
         "z": z,
         "v": v,

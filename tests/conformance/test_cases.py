@@ -217,7 +217,7 @@ def test_the_sampling_share_of_a_nested_step_two_counts_both_variances():
 
 def test_the_interval_of_a_reml_step_two_is_a_profile():
     fit = plain_case("step two, REML").fit
-    for end in fit.variance_intervals().loc["sigma2", ["lower", "upper"]]:
+    for end in fit.variance_intervals(method="profile").loc["sigma2", ["lower", "upper"]]:
         deviance = 2 * (fit.estimate.llf - fit.loglik(np.append(fit.params, end)))
         assert deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.01)
 

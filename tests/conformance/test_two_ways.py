@@ -148,7 +148,8 @@ def copied_schools(data):
 ROBUST, JACKKNIFE = {"cov_type": "robust"}, {"cluster": "school", "cov_type": "jackknife"}
 AS_COUNTS = {"weights": "weight", "scale_weights": False} | ROBUST
 # A sample variance is over n - 1, and weights do not say what n is. The tests of R squared are below.
-OTHER_ROWS = ["rows", "r2", "summary", "influence"]
+# A group's own mean is as uncertain as its effective size makes it, which copies overstate.
+OTHER_ROWS = ["rows", "r2", "summary", "influence", "group_predictions"]
 OTHER_TERMS = [
     "tidy",
     "parameters",

@@ -4,7 +4,7 @@ A new kind is one function and one entry of `COV_TYPES`. Each model that supplie
 it, and the layers above read its entry.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -15,6 +15,7 @@ from nestwise.inference.jackknife import JackknifeDf, jackknife
 from nestwise.inference.linearised import Linearised
 from nestwise.inference.multiway import Multiway
 from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, blank
+from nestwise.inference.survey import SurveyDesign, Weights
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats
 
@@ -25,7 +26,19 @@ from nestwise.numerics.arrays import Floats
 #   correction   scores, and `Model.stata_correction`
 #   single rows  `Model.linearised`, in which each row may be a cluster of its own
 #   crossing     `Model.multiway`
-Need = Literal["nothing", "scores", "refits", "linearised", "correction", "single rows", "crossing"]
+#   survey       scores, and `Model.survey`
+#   replicates   those, and `Model.reweighted`
+Need = Literal[
+    "nothing",
+    "scores",
+    "refits",
+    "linearised",
+    "correction",
+    "single rows",
+    "crossing",
+    "survey",
+    "replicates",
+]
 
 
 class Maximum(Protocol):
@@ -49,6 +62,11 @@ class Maximum(Protocol):
     def multiway(self) -> Multiway: ...
     @property
     def single_cluster_terms(self) -> tuple[int, ...]: ...
+    @property
+    def influence(self) -> Floats: ...
+    @property
+    def survey(self) -> SurveyDesign: ...
+    def reweighted(self, weights: Iterable[Weights]) -> Floats: ...
     def stata_correction(self, clustered: bool) -> tuple[float, float]: ...
 
 
@@ -95,8 +113,8 @@ class CovType:
 
     @property
     def refits(self) -> bool:
-        """Whether it fits the model again for each cluster, which is slow."""
-        return self.needs == "refits"
+        """Whether it fits the model again for each cluster or replicate, which is slow."""
+        return self.needs in ("refits", "replicates")
 
     def uncertainty(self, fit: Maximum) -> Uncertainty:
         """Compute it. Residuals cannot show the variance of a term that rests on one cluster: that is NaN."""
@@ -147,6 +165,14 @@ def _adjusted_sandwich(fit: Maximum, adjusted: BiasReduced) -> Computed:
 
 def _multiway(fit: Maximum) -> Computed:
     return fit.multiway.cov(fit.cov), fit.multiway
+
+
+def _linearised(fit: Maximum) -> Computed:
+    return blank(fit.survey.linearised(fit.influence), np.isnan(fit.cov.diagonal())), FixedDf(fit.survey.df)
+
+
+def _replicates(fit: Maximum) -> Computed:
+    return fit.survey.replicated(fit.influence, fit.reweighted), FixedDf(fit.survey.df)
 
 
 _ALL = (
@@ -200,6 +226,24 @@ _ALL = (
         "Stata's cluster-robust formula",
         cluster_robust=True,
         with_few_clusters="note",
+    ),
+    CovType(
+        "linearised",
+        _linearised,
+        "survey",
+        "by the survey's design (linearised)",
+        sentence="Standard errors allow for the survey's design, by linearisation.",
+        cluster_robust=True,
+        hotelling=True,
+    ),
+    CovType(
+        "replicates",
+        _replicates,
+        "replicates",
+        "by the survey's design (replicates)",
+        sentence="Standard errors allow for the survey's design, by fitting the model to each replicate.",
+        cluster_robust=True,
+        hotelling=True,
     ),
 )
 COV_TYPES = {kind.name: kind for kind in _ALL}

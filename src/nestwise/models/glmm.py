@@ -10,6 +10,8 @@ from nestwise.design.build import ModelFrame
 from nestwise.design.formula import parse
 from nestwise.design.outcomes import Response, code_response
 from nestwise.design.random_terms import RandomPart, mixed_design
+from nestwise.design.survey import Survey, design_cov_type
+from nestwise.design.survey_columns import with_survey
 from nestwise.design.weights import GroupWeights, WeightColumns
 from nestwise.errors import DataError, FitError, UsageError, caution, choose, listing
 from nestwise.estimators.crossed.generalised import LaplaceModel
@@ -38,11 +40,13 @@ def glmm(
     cov_type: str = "auto",
     *,
     link: str | None = None,
+    reml: bool = False,
     weights: str | None = None,
     group_weights: GroupWeights = None,
     scale_weights: bool = True,
+    survey: Survey | None = None,
 ) -> GeneralisedMixedFit:
-    """Fit a generalised linear mixed model by maximum likelihood, with adaptive Gauss-Hermite quadrature.
+    """Fit a generalised linear mixed model, with adaptive Gauss-Hermite quadrature.
 
     Parameters
     ----------
@@ -67,8 +71,11 @@ def glmm(
         top-level cluster out. ``"model"`` gives those of lme4, and ``"robust"`` Mplus's MLR.
     link : {"logit", "probit", "cloglog"}, optional
         For a binomial or ordinal outcome. The default is the logit. Counts have the log link.
-    weights, group_weights, scale_weights
-        Sampling weights at each level, as in `lmm`.
+    reml
+        Whether to estimate the variances by restricted maximum likelihood. With few groups and many terms
+        that describe them, those of ML are much too low. With ``n_quad=1`` this is glmmTMB's REML.
+    weights, group_weights, scale_weights, survey
+        Sampling weights at each level, and the sample's design, as in `lmm`.
 
     Returns
     -------
@@ -97,7 +104,11 @@ def glmm(
     [0.87, 0.97]
     """
     distribution = choose_family(family, link)
-    choose("cov_type", cov_type, ("auto", *LaplaceModel.cov_types))
+    choose("reml", reml, (True, False))
+    if survey is None:
+        choose("cov_type", cov_type, ("auto", *LaplaceModel.cov_types))
+    else:
+        cov_type = design_cov_type(survey, cov_type)
     parsed, weighting = parse(formula), WeightColumns(weights, group_weights, scale_weights)
     # A random effect for each row is a way to model overdispersion.
     single_rows = distribution.may_be_overdispersed or bool(parsed.counts)
@@ -108,13 +119,14 @@ def glmm(
         if cov_type == "auto":
             cov_type = "jackknife"
     check_cov_type(random, cov_type)
+    design = with_survey(design, data, survey, weights)
     check_points(n_quad, len(random.names) if has_fast_path(design) else 1)
     response = code_response(design, distribution)
     _check_information(design, random, response)
-    model = _model(design, random, response, None if n_quad is None else int(n_quad))
+    model = _model(design, random, response, None if n_quad is None else int(n_quad), bool(reml))
 
     notes = design.notes()
-    options: dict[str, Any] = {"cov_type": cov_type, "n_quad": model.n_quad}
+    options: dict[str, Any] = {"cov_type": cov_type, "n_quad": model.n_quad, "reml": model.reml}
     try:
         estimate = model.fit()
     except NoEstimate as failure:
@@ -131,11 +143,11 @@ def glmm(
     fields = multilevel_fields(design, estimate, options, notes)
     if cov_type == "auto" and response.family.may_be_overdispersed:
         refuse_overdispersion(estimate, fields["uncertainty"])
-    levels = "Multilevel"
+    levels, method = "Multilevel", "REML" if reml else "maximum likelihood"
     if has_fast_path(design):
         levels = "Two-level" if len(design.levels) == 1 else "Three-level"
     return GeneralisedMixedFit(
-        title=f"{levels} {response.family.wording.title} model, by maximum likelihood",
+        title=f"{levels} {response.family.wording.title} model, by {method}",
         random=random,
         response=response,
         n_quad=estimate.model.points(estimate),
@@ -145,7 +157,7 @@ def glmm(
 
 
 def _model(
-    design: ModelFrame, random: RandomPart, response: Response, n_quad: int | None
+    design: ModelFrame, random: RandomPart, response: Response, n_quad: int | None, reml: bool
 ) -> QuadratureModel | LaplaceModel:
     """Return the model by quadrature where that applies, and else the one for any groupings."""
     fixed = response.fixed_part(design.fixed)
@@ -155,6 +167,7 @@ def _model(
         "x": fixed.values,
         "y": response.y,
         "offset": response.offset,
+        "reml": reml,
     }
     if not has_fast_path(design):
         if n_quad not in (None, 1):

@@ -15,7 +15,7 @@ from nestwise.estimators.crossed.laplace import LaplacePoint, LaplaceSurface
 from nestwise.estimators.crossed.model import CrossedModel
 from nestwise.estimators.crossed.small_groups import SmallGroupsSurface
 from nestwise.estimators.estimate import Estimate, NoEstimate
-from nestwise.estimators.families import Family
+from nestwise.estimators.linked import LinkedModel, Surface
 from nestwise.estimators.single_level.glm import Basis
 from nestwise.inference.linearised import Linearised
 from nestwise.inference.multiway import Multiway
@@ -32,7 +32,7 @@ _LAPLACE_WILL_DO, _SETTLED = 0.1, 3e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LaplaceModel(CrossedModel):
+class LaplaceModel(CrossedModel, LinkedModel):
     """An outcome from `family`, given the linear predictor plus `offset`.
 
     The family's own parameters stand where `Family.own_of` says. Cut points have columns of zeros in `x`.
@@ -45,14 +45,15 @@ class LaplaceModel(CrossedModel):
         Their points in `loglik`. The model of an estimate has those that its fit chose.
     """
 
-    family: Family
-    offset: Floats | float = 0.0
-    n_quad: int | None = None
     rule: int = 1
 
     @property
     def n_params(self) -> int:
         return self.n_coef + len(self.pairs) + len(self.family.own_names) - self.family.n_cuts
+
+    @property
+    def kind(self) -> str:
+        return "REML" if self.reml and self.weights is None else super().kind
 
     @property
     def quadrature_levels(self) -> tuple[int, ...]:
@@ -68,7 +69,10 @@ class LaplaceModel(CrossedModel):
             return self
         return replace(self, n_quad=1 if points == 1 else None, rule=1)
 
-    def fit(self) -> Estimate:
+    def with_rule_of(self, estimate: Estimate) -> Self:
+        return self
+
+    def maximum(self) -> Estimate:
         model = self._with_rule(1)
         optimum = model._by_laplace()
         if self.n_quad is None and self.quadrature_levels:
@@ -135,21 +139,62 @@ class LaplaceModel(CrossedModel):
             return self
         return self._sharing(replace(self, rule=points), "_basis", "_standard_z")
 
-    def loglik(self, values: Floats) -> float:
+    def position(self, values: Floats) -> Floats:
         p, own = len(self._surface.x), self.family.own_of(values, self.n_coef)
         fixed = np.linalg.solve(self._basis.back, np.append(values[:p], own)).astype(float)
-        position = [fixed[:p], self.family.free(fixed[p:]), self._root_of(values)]
+        return np.concatenate([fixed[:p], self.family.free(fixed[p:]), self._root_of(values)])
+
+    def full_loglik(self, position: Floats) -> tuple[float, int]:
         try:
-            return float(-self._surface.at(np.concatenate(position)).deviance / 2)
+            return float(-self._surface.at(position).deviance / 2), self.rule
         except np.linalg.LinAlgError:
-            return -np.inf
+            return -np.inf, self.rule
+
+    def surface(self, points: int) -> Surface:
+        surface, (x, terms), last = self._with_rule(points)._surface, self._design, None
+
+        def at(position: Floats) -> LaplacePoint:
+            nonlocal last
+            if last is None or (last.position != position).any():
+                last = surface.at(position.copy(), last)
+            return last
+
+        def working(position: Floats) -> tuple[Floats, Floats]:
+            point = at(position)
+            white = np.hstack(point.precision.absorb(x))
+            return terms @ np.linalg.inv(np.linalg.cholesky(white @ white.T)).T, point.first @ self.x
+
+        return Surface(lambda position: (-at(position).deviance / 2, -at(position).gradient / 2), working)
+
+    def estimate_at(self, position: Floats, points: int) -> Estimate:
+        point, unknown = self._surface.at(position.copy()), np.full((len(position), len(position)), np.nan)
+        values, jacobian = self._values(point), self._jacobian(point)
+        return Estimate(
+            self, status.CONVERGED, np.nan, values, unknown, unknown, jacobian, point=point.position
+        )
+
+    @property
+    def root_entries(self) -> tuple[slice, Integers]:
+        return slice(self.n_params - len(self.pairs), self.n_params), self.pairs
+
+    def leaving_out(self, cluster: int) -> Self:
+        rows = np.flatnonzero(self.cluster_codes != cluster)
+        kept, codes = zip(*(np.unique(own[rows], return_inverse=True) for own in self.codes), strict=True)
+        weights = self.weights and tuple(own[at] for own, at in zip(self.weights, (*kept, rows), strict=True))
+        x, z, y, offset = (part[rows] for part in (self.x, self.z, self.y, self._surface.offset))
+        return replace(
+            self, x=x, z=z, y=y, offset=offset, codes=codes, weights=weights, family=self.family.take(rows)
+        )
+
+    def without(self, estimate: Estimate, clusters: Integers) -> Floats:
+        return self.restricted_without(clusters) if self.reml else super().without(estimate, clusters)
 
     def simulate(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
         linear = self.draw_linear(values, rng, size) + self._surface.offset
         return self.family.draw(linear, self.family.own_of(values, self.n_coef), rng)
 
     def scores(self, estimate: Estimate) -> Floats:
-        return self._point(estimate).scores(self.cluster_codes, self.n_clusters).T
+        return self.centred(self._point(estimate).scores(self.cluster_codes, self.n_clusters).T)
 
     def working(self, estimate: Estimate) -> Working:
         return self._working(self._point(estimate).precision, *self._design)

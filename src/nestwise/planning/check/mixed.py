@@ -41,7 +41,7 @@ def mixed_trial(fit: Fit) -> Trial:
     flat = single_level_model(design.fixed, fit.observed, fit.response, weights=weights)
     flat = replace(flat, parameters=_apart(flat))
     methods["pooled"] = Method(flat, "model" if design.weights is None else "robust")
-    if model.n_clusters:
+    if model.n_clusters and design.levels:
         methods["cluster-robust"] = Method(replace(flat, starts=design.levels[0].starts), "cr2")
     if design.weights is not None:
         notes.append(KEPT_WEIGHTS)
