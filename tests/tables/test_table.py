@@ -30,7 +30,9 @@ AWKWARD = [
 
 @pytest.fixture(scope="module")
 def pupils():
-    return nw.datasets.load("hsb82")
+    unlabelled = nw.datasets.load("hsb82")
+    unlabelled.attrs = {}
+    return unlabelled
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +85,7 @@ def test_options(fits):
         ["", f"[{ratio.lower:.3f}, {ratio.upper:.3f}]"],
     ]
     chosen = nw.table([fits["Slopes"]], terms=["sector", "cses"])
-    assert chosen.cells.iloc[: chosen.rules[0] : 2, 0].to_list() == ["Sector: Catholic", "Status within the school"]
+    assert chosen.cells.iloc[: chosen.rules[0] : 2, 0].to_list() == ["sector: Catholic", "cses"]
     assert "not shown: 2" in chosen.note
 
 

@@ -142,7 +142,7 @@ class Names:
         parts = [other for other in others if set(other.split(":")) < set(columns)]
         outer = max(parts, key=lambda other: other.count(":"), default="")
         if not outer or any(not set(part.split(":")) <= set(outer.split(":")) for part in parts):
-            return " × ".join(map(self.variable, columns))
+            return " × ".join(map(self.level, columns))
         own = [self.variable(column) for column in columns if column not in outer.split(":")]
         return f"{' × '.join(own)} in {self.level(outer)}"
 
