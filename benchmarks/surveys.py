@@ -1,4 +1,4 @@
-"""Weighted fits against unweighted ones with the same errors, and FIML against lavaan."""
+"""Weighted fits against unweighted ones, replicate weights against so many fits, and FIML against lavaan."""
 
 import warnings
 from functools import partial
@@ -17,6 +17,12 @@ FITS = {
     "nw.glmm, logistic, random slope": partial(nw.glmm, "yes ~ x + (1 + x | group)"),
     "nw.glmm, logistic, three levels": partial(nw.glmm, "yes ~ x + (1 | cluster/group)"),
     "nw.contextual, latent, three levels": partial(nw.contextual, "y ~ x", groups=GROUPS, covariate="latent"),
+}
+REPLICATED = {
+    "nw.pooled": partial(nw.pooled, "y ~ x"),
+    "nw.pooled, logistic": partial(nw.pooled, "yes ~ x", family="binomial"),
+    "nw.twostep, 10 countries": partial(nw.twostep, "y ~ x", groups="country"),
+    **{name: fit for name, fit in FITS.items() if "contextual" not in name},
 }
 LAVAAN = """
 run <- function() lavaan::sem("level: 1\\n y ~ x\\n level: 2\\n y ~ x", data, cluster = "group",
@@ -49,6 +55,25 @@ def weighted() -> list[Comparison]:
     ]
 
 
+def replicates() -> list[Comparison]:
+    """As in PISA, each of 80 replicates multiplies a cluster's weights by 1.5 or 0.5."""
+    data, rng = survey(ROWS), np.random.default_rng(3)
+    factors = rng.choice([0.5, 1.5], (data["cluster"].max() + 1, 80))[data["cluster"]]
+    weights = pd.DataFrame(factors * data[["w"]].to_numpy(), data.index).add_prefix("r")
+    data = data.assign(country=data["cluster"] % 10).join(weights)
+    design = nw.Survey(replicates=weights.columns, method="brr", fay=0.5)
+    return [
+        Comparison(
+            f"{name}, 80 replicates, {ROWS:,} rows",
+            "40 weighted fits with robust errors",
+            cpu_time(partial(fit, data=data, weights="w", survey=design)),
+            40 * cpu_time(partial(fit, data=data, weights="w", cov_type="robust")),
+            1,
+        )
+        for name, fit in REPLICATED.items()
+    ]
+
+
 def missing_values(rows: int = 2_000) -> list[Comparison]:
     data, rng = sample(rows)[["group", "x", "y"]], np.random.default_rng(2)
     lacks = rng.random(rows)
@@ -75,4 +100,4 @@ def missing_values(rows: int = 2_000) -> list[Comparison]:
 
 def run() -> list[Comparison]:
     with warnings.catch_warnings(action="ignore"):
-        return [*weighted(), *missing_values()]
+        return [*weighted(), *replicates(), *missing_values()]
