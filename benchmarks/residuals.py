@@ -1,5 +1,9 @@
-"""Linear models with correlated residuals against nlme and mmrm, by REML and with model-based errors."""
+"""Linear models with correlated residuals against nlme and mmrm, by REML and with model-based errors.
 
+If mmrm is installed in another R than the other peers, name that one's Rscript in ``MMRM_RSCRIPT``.
+"""
+
+import os
 import warnings
 from functools import partial
 
@@ -38,13 +42,14 @@ MODELS = {
     ),
 }
 TARGETS = {"nlme": 10, "mmrm": 1}
+RSCRIPTS = {"nlme": "Rscript", "mmrm": os.environ.get("MMRM_RSCRIPT", "Rscript")}
 IN_R = """
 data <- transform(data, id = factor(id), occasion = factor(visit))
 invisible(loadNamespace("{peer}"))
 run <- function() fit <<- {call}
 first <- sum(system.time(run())[1:2])
 time <- if (first > 5) first else cpu_time(run, budget = 1, warm = FALSE)
-result <- list(llf = as.numeric(logLik(fit)), time = time)
+result <- list(llf = as.numeric(logLik(fit)), time = time, version = as.character(packageVersion("{peer}")))
 """
 
 
@@ -77,10 +82,20 @@ def run() -> list[Comparison]:
                     f"nw.lmm, {name}, {persons:,} x {visits}",
                 )
                 for peer, call in peers.items():
-                    before, theirs = cpu_time(fit), in_r(IN_R.format(peer=peer, call=call), data)
+                    before, theirs = (
+                        cpu_time(fit),
+                        in_r(IN_R.format(peer=peer, call=call), data, RSCRIPTS[peer]),
+                    )
                     time = min(before, cpu_time(fit))
                     rows.append(
-                        Comparison(work, peer, time, theirs["time"], TARGETS[peer], fit() - theirs["llf"])
+                        Comparison(
+                            work,
+                            f"{peer} {theirs['version']}",
+                            time,
+                            theirs["time"],
+                            TARGETS[peer],
+                            fit() - theirs["llf"],
+                        )
                     )
         times = [cpu_time(partial(ours, TREND, AR1, trial(persons, 10))) for persons in (100_000, 10_000)]
     return [*rows, scaling("nw.lmm, AR(1), 100,000 x 10", *times)]

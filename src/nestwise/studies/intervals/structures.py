@@ -179,3 +179,4 @@ GROUPS = [
         _of_units,
     ),
 ]
+STRUCTURES = RESIDUALS + SURVEYS + GROUPS
