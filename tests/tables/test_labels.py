@@ -24,7 +24,7 @@ def test_a_file_s_labels_reach_the_table_and_the_figure(pupils, tmp_path, suffix
     labels = {"math": "Maths score", "read": "Reading score"}
     WRITERS[suffix](pupils[["sch", "math", "read", "exp"]], str(file), column_labels=labels)
     data = nw.read_table(file)
-    fit = nw.lmm("MATH ~ Read + log(read) + exp + (1 | sch)", data)
+    fit = nw.lmm("MATH ~ Read + log(Read) + exp + (1 | sch)", data)
     table = nw.table(fit)
     assert table.cells.iloc[2:8:2, 0].to_list() == ["Reading score", "log(Reading score)", "exp"]
     assert "Outcome: Maths score." in table.note
