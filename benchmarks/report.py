@@ -14,9 +14,9 @@ R_PEERS = ("lme4", "ordinal", "OpenMx", "lavaan")
 
 _OPENING = """# Benchmarks
 
-`make bench` measures us and each peer side by side, and writes this page. It needs R with {r_peers} and
-jsonlite. `make bench ARGS=lmm` prints one topic. Times are median CPU times on one thread, after a first
-call, unless a note says otherwise. Each fit includes its standard errors. The first fit is timed on the
+`make bench` measures us and each peer side by side, and writes this page. It needs R with {r_peers}, nlme,
+mmrm and jsonlite. `make bench ARGS=lmm` prints one topic. Times are median CPU times on one thread, after a
+first call, unless a note says otherwise. Each fit includes its standard errors. The first fit is timed on the
 clock. A shared machine's speed can halve from one second to the next. So in the close comparisons, which
 include all with glmm, we and the peer take three to five turns, and each keeps its best.
 

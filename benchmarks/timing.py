@@ -67,13 +67,13 @@ cpu_time <- function(work, budget = 0.5, warm = TRUE) {
 """
 
 
-def in_r(code: str, data: pd.DataFrame) -> dict[str, Any]:
+def in_r(code: str, data: pd.DataFrame, rscript: str = "Rscript") -> dict[str, Any]:
     """Run R `code`, which sees `data` and ``cpu_time(function)``, and return its list ``result``."""
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(Path(folder, "data.csv"), index=False)
         write = 'jsonlite::write_json(result, "result.json", auto_unbox = TRUE, digits = NA)'
         Path(folder, "peer.R").write_text(f'{_R_TIMER}\ndata <- read.csv("data.csv")\n{code}\n{write}\n')
-        subprocess.run(["Rscript", "peer.R"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([rscript, "peer.R"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return json.loads(Path(folder, "result.json").read_text())
 
 

@@ -12,9 +12,12 @@ from nestwise.studies.intervals.coverage import coverage
 from nestwise.studies.intervals.designs import HardDesign
 from nestwise.studies.intervals.misfits import MISFITS, RIGHT_MODELS
 from nestwise.studies.intervals.situation import Situation
+from nestwise.studies.intervals.structures import STRUCTURES
 
 
-@pytest.mark.parametrize("entry", MISFITS + RIGHT_MODELS + MAIN + FURTHER, ids=lambda entry: entry.name)
+@pytest.mark.parametrize(
+    "entry", MISFITS + RIGHT_MODELS + MAIN + FURTHER + STRUCTURES, ids=lambda entry: entry.name
+)
 def test_each_entry_gives_both_methods_an_interval(entry):
     table = coverage(
         [replace(entry, designs=entry.designs[:1]) if isinstance(entry, Contest) else entry], 2, 0

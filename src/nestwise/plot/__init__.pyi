@@ -5,7 +5,7 @@ from .contextual_fits import level_slopes as level_slopes
 from .contextual_grid import size_grid as size_grid
 from .contextual_paths import path_diagrams as path_diagrams
 from .curves import method_curves as method_curves
-from .forest import forest as forest
+from .heterogeneity import forest as forest
 from .interactions import interaction as interaction
 from .interactions import predictions as predictions
 from .intervals import coverage_by_design as coverage_by_design
