@@ -99,10 +99,10 @@ def trials():
 
 
 def test_tau_squared_has_metafor_s_interval(trials):
+    """The numbers are from metafor 3.8.1: ``confint`` and ``predict`` of ``rma(yi, vi, test = "knha")``."""
     second = nw.edv("b ~ 1", trials, se="se", method="reml", cov_type="model")
     assert_allclose(second.variance_intervals().iloc[0], [0.3132, 0.1197, 1.1115], atol=1e-4)
-    margin = stats.t.ppf(0.975, second.df.item()) * np.sqrt(0.3132 + second.bse.item() ** 2)
-    assert_allclose(second.prediction_interval(), -0.7145 + margin * np.array([-1, 1]), atol=1e-3)
+    assert_allclose(second.prediction_interval(), [-1.9960, 0.5670], atol=1e-4)
 
 
 def test_the_forest_plot_draws_the_units_the_average_and_a_new_unit(trials):

@@ -142,6 +142,20 @@ def test_step_one_gives_its_options_to_one_of_our_models(sample, oracle):
     assert_allclose(first.bse, [fit.bse, fit.bse], rtol=1e-4)
 
 
+def test_first_steps_of_plausible_values_combine_as_fits_do(sample, oracle):
+    data, survey = replicated(sample, oracle, "fay")
+    twice = pd.concat([data.assign(country=1), data.assign(country=2, y=-data["y"])], ignore_index=True)
+    values = [
+        twice.assign(y=twice["y"] + noise) for noise in np.random.default_rng(0).normal(size=(3, len(twice)))
+    ]
+    options = {"weights": "w", "survey": survey}
+    first = nw.combine(nw.twostep("y ~ x", own, "country", **options) for own in values)
+    fit = nw.combine(nw.pooled("y ~ x", own.query("country == 1"), **options) for own in values)
+    assert_allclose(
+        [first.params.loc[1], first.bse.loc[1], first.term_df.loc[1]], [fit.params, fit.bse, fit.df]
+    )
+
+
 def test_step_one_keeps_each_country_s_contextual_effect():
     pupils = nw.datasets.load("hsb82").assign(country=lambda rows: pd.factorize(rows["school"])[0] % 4)
     model = partial(nw.contextual, groups="school", covariate="latent")
@@ -171,6 +185,15 @@ def test_a_wrong_design_is_refused_with_its_remedy(sample, oracle):
         linear(data, survey=nw.Survey(replicates=survey.replicates, method="brr"))
     with pytest.raises(nw.DataError, match="multiply each by the weight"):
         linear(data.assign(w=data["w"] * 30), survey=survey)
+    visits = data.assign(time=data.groupby("unit").cumcount(), w=1.0)
+    visits[list(survey.replicates)] /= data[["w"]].to_numpy()
+    linear(visits, survey=survey, correlation="ar1(time | unit)")
+    with pytest.raises(nw.DataError, match="vary inside the group.*each replicate"):
+        linear(
+            visits.assign(r0=visits["r0"] + visits["time"] / 500),
+            survey=survey,
+            correlation="ar1(time | unit)",
+        )
     with pytest.raises(UsageError, match="ignore the survey's design"):
         linear(data, survey=PAIRED, cov_type="model")
     with pytest.raises(UsageError, match="psu='unit'"):

@@ -17,6 +17,7 @@ from nestwise.design.syntax import quoted, split
 from nestwise.errors import DataError, UsageError, listing, suggestion
 from nestwise.estimators.parameters import RESIDUAL, Parameter, Parameters, Variable
 from nestwise.estimators.residuals.covariances import Autoregressive, Independent, Unstructured
+from nestwise.inference.survey import Replicates
 from nestwise.numerics.arrays import Floats
 
 KINDS = ("ar1", "unstructured")
@@ -238,13 +239,14 @@ def _check_persons(design: ModelFrame, options: ResidualOptions, persons: Groupi
         )
     if persons.count == 1:
         raise DataError(f"{persons.name!r} has only one group. Name the column of the persons after the bar.")
-    if design.weights is not None:
-        own = persons.by_group(design.weights)[persons.codes]
-        if (varies := np.abs(design.weights - own) > _ROUNDING * own).any():
+    replicates = design.survey.factors if isinstance(design.survey, Replicates) else ()
+    for weights in () if design.weights is None else (design.weights, *replicates):
+        own = persons.by_group(weights)[persons.codes]
+        if (varies := np.abs(weights - own) > _ROUNDING * own).any():
             raise DataError(
                 f"The weights vary inside {_person(design.frame, options, int(varies.argmax()))}. Correlated "
                 "rows have one joint density, which can take only one weight. Give each person one weight, "
-                "such as that of the first visit."
+                "such as that of the first visit, and likewise one in each replicate."
             )
 
 

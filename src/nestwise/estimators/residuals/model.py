@@ -26,7 +26,7 @@ from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import normal_effects, square_root
 
 _SHARES = (0.2, 0.95, 0.5)  # of the variance that the residuals have at the first start, and at any others
-_EM_STEPS = 3  # that improve the first start
+_EM_STEPS = 3  # for each effect, that improve the first start
 _FEW_CLUSTERS = 30
 _REFIT_NEAR = 1e-6  # the squared distance in standard errors from which one more step ends a refit
 
@@ -236,7 +236,7 @@ class ResidualModel(Model):
         for share in _SHARES if self._roots is not None else (1.0,):
             with suppress(NoEstimate, np.linalg.LinAlgError):
                 start = self._start(share)
-                for _ in range(_EM_STEPS if share == _SHARES[0] else 0):
+                for _ in range(_EM_STEPS * len(self.levels) if share == _SHARES[0] else 0):
                     start = likelihood.at(start).by_expected_moments()
                 found.append(maximise(likelihood, start))
             if found and found[0].status == status.CONVERGED and self.n_clusters >= _FEW_CLUSTERS:
