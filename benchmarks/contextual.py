@@ -40,6 +40,18 @@ run <- function() lavaan::sem("level: 1\\n y ~ x\\n level: 2\\n y ~ x", data,
   cluster = "group", estimator = "MLR", fixed.x = FALSE, test = "none", baseline = FALSE)
 result <- list(llf = as.numeric(lavaan::logLik(run())), time = cpu_time(run, warm = FALSE))
 """
+SYSTEM = """
+run <- function() lavaan::sem(gsub("#", "\\n", "{}"), data,
+  cluster = "group", estimator = "MLR", fixed.x = FALSE, test = "none", baseline = FALSE)
+result <- list(llf = as.numeric(lavaan::logLik(run())), time = cpu_time(run, warm = FALSE))
+"""
+ITEMS = {"climate": [f"x{k}" for k in range(1, 7)]}
+MEASURED = "climate =~ x1 + " + " + ".join(f"l{k} * x{k}" for k in range(2, 7))
+# Our formulas and items, and each level of lavaan's model.
+SYSTEMS = {
+    "six items": ("y ~ climate", ITEMS, f"{MEASURED} # y ~ climate"),
+    "mediation": (["m ~ x", "y ~ m + x"], None, "m ~ x # y ~ m + x"),
+}
 LME4 = f"""
 fit <- function() {{ m <- lme4::lmer({MANIFEST}, data, REML = FALSE); vcov(m); m }}
 result <- list(llf = as.numeric(logLik(fit())), time = cpu_time(fit, warm = FALSE))
@@ -51,6 +63,25 @@ def sample(rows: int) -> pd.DataFrame:
     data = Design().populations()["SML"].rows(rows // 100, 10, 10, np.random.default_rng(0))
     cluster, group = (data.groupby(level)["x"].transform("mean") for level in GROUPS)
     return data.assign(l1=data["x"] - group, l2=group - cluster, l3=cluster - data["x"].mean())
+
+
+def ratings(rows: int) -> pd.DataFrame:
+    """Draw groups of about 20, with six items of x, a mediator and an outcome."""
+    rng = np.random.default_rng(0)
+    group = np.sort(rng.integers(0, rows // 20, rows))
+
+    def noise(between: float) -> np.ndarray:
+        return rng.normal(size=rows) + rng.normal(0, between, rows // 20)[group]
+
+    x = noise(0.6)
+    m = 0.4 * x + noise(0.5)
+    items = {name: x + 0.8 * noise(0.3) for name in ITEMS["climate"]}
+    return pd.DataFrame({"group": group, "x": x, "m": m, "y": 0.3 * m + 0.2 * x + noise(0.5)} | items)
+
+
+def system(name: str, data: pd.DataFrame, cov_type: str) -> float:
+    formula, items, _ = SYSTEMS[name]
+    return nw.contextual(formula, data, "group", covariate="latent", items=items, cov_type=cov_type).llf
 
 
 def ours(data: pd.DataFrame, covariate: str, cov_type: str = "model", groups: list[str] = GROUPS) -> float:
@@ -122,6 +153,33 @@ def from_a_formula(rows: int) -> list[Comparison]:
     ]
 
 
+def systems() -> list[Comparison]:
+    data, rows = ratings(2000), []
+    for name, (_, _, level) in SYSTEMS.items():
+        peer = in_r(SYSTEM.format(f"level: 1 # {level} # level: 2 # {level}"), data)
+        gap = system(name, data, "robust") - peer["llf"]
+        works = {
+            "robust": (f"nw.contextual, {name}, MLR, 2,000 rows", 20),
+            "jackknife": ("The same with our jackknife", None),
+        }
+        for kind, (work, target) in works.items():
+            rows.append(
+                Comparison(
+                    work, "lavaan", cpu_time(partial(system, name, data, kind)), peer["time"], target, gap
+                )
+            )
+
+    fits = [partial(system, "six items", ratings(count), "jackknife") for count in (100_000, 10_000)]
+    tracemalloc.start()
+    fits[0]()
+    note = f"Peak memory: {tracemalloc.get_traced_memory()[1] / 1e9:.2f} GB."
+    tracemalloc.stop()
+    return [
+        *rows,
+        scaling("nw.contextual, six items, jackknife, 100,000 rows", *map(cpu_time, fits), note=note),
+    ]
+
+
 def growth() -> list[Comparison]:
     tracemalloc.start()
     data = sample(10_000_000)[[*GROUPS, "x", "y"]]
@@ -140,4 +198,4 @@ def growth() -> list[Comparison]:
 def run() -> list[Comparison]:
     with warnings.catch_warnings(action="ignore"):
         formulas = [row for k in (3, 4, 6) for row in from_a_formula(10**k)]
-        return [the_grid(), *chem97(), *formulas, *growth()]
+        return [the_grid(), *chem97(), *formulas, *systems(), *growth()]

@@ -11,11 +11,12 @@ from nestwise.design.build import ModelFrame, build_design
 from nestwise.design.columns import find_column, is_missing
 from nestwise.design.formula import Formula
 from nestwise.design.matrices import variables
+from nestwise.design.nesting import Level
 from nestwise.design.splitting import columns_read, split_terms
 from nestwise.design.weights import WeightColumns
 from nestwise.errors import DataError, listing
 from nestwise.numerics.arrays import Floats
-from nestwise.numerics.runs import run_sums
+from nestwise.numerics.runs import run_codes, run_sums
 
 
 def design_with_holes(
@@ -80,16 +81,28 @@ def complete_part(design: ModelFrame) -> ModelFrame:
     return weighting.added_to(complete, design.frame)
 
 
-def holes_note(design: ModelFrame, split: Sequence[str]) -> tuple[str, ...]:
-    """Say which rows full-information maximum likelihood kept, if any."""
-    if design.seen is None:
+def holes_note(seen: np.ndarray | None, responses: Sequence[str]) -> tuple[str, ...]:
+    """Say which rows full-information maximum likelihood kept, if any, from the `responses` `seen`."""
+    if seen is None:
         return ()
-    counts = zip([*split, design.formula.outcome], (~design.seen).sum(axis=0), strict=True)
+    counts = zip(responses, (~seen).sum(axis=0), strict=True)
     return (
-        f"{(~design.seen.all(axis=1)).sum():,} of the rows are incomplete, and their other values are used: "
+        f"{(~seen.all(axis=1)).sum():,} of the rows are incomplete, and their other values are used: "
         f"{', '.join(f'{name!r} is missing in {count:,}' for name, count in counts if count)}. That is right "
         "if, given the values that the model sees, being missing does not depend on the missing value.",
     )
+
+
+def filled_in_groups(values: Floats, levels: Sequence[Level]) -> Floats:
+    """Fill the NaN of `values` (rows, columns) by the mean of the innermost group that has any value."""
+    seen = np.isfinite(values)
+    for starts in [*(level.starts for level in reversed(levels)), np.array([0, len(values)])]:
+        if np.isfinite(values).all():
+            break
+        with np.errstate(invalid="ignore"):
+            means = run_sums(np.where(seen, values, 0.0), starts) / run_sums(seen.astype(int), starts)
+        values = np.where(np.isnan(values), means[run_codes(starts)], values)
+    return values
 
 
 def _filled(
@@ -112,9 +125,14 @@ def _filled(
 
 
 def _responses(design: ModelFrame, split: Sequence[str]) -> Floats:
-    return np.column_stack(
-        [design.fixed.values[:, [design.fixed.names.index(n) for n in split]], design.outcome()]
+    """Return the split terms and the outcome. An outcome that is a plain column counts as zero."""
+    plain = design.formula.outcome.strip("`") in design.frame
+    outcome = (
+        np.zeros(len(design.rows))
+        if plain
+        else design.code(design.formula.response, as_numbers=True).values[:, 0]
     )
+    return np.column_stack([design.fixed.values[:, [design.fixed.names.index(n) for n in split]], outcome])
 
 
 def _check_pairs(design: ModelFrame, seen: np.ndarray, names: Sequence[str]) -> None:

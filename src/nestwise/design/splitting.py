@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
+from typing import cast
 
 import numpy as np
 
 from nestwise import limits
-from nestwise.design.advice import group_outcome_advice
 from nestwise.design.build import ModelFrame
+from nestwise.design.equations import Equations
 from nestwise.design.formula import expression, main_effects
 from nestwise.design.matrices import Matrix, check_rank
-from nestwise.design.nesting import Grouping
 from nestwise.design.syntax import factor_columns
 from nestwise.errors import DataError, UsageError, choose, listing
 from nestwise.estimators.latent.sample import Sample
@@ -19,8 +19,17 @@ from nestwise.estimators.parameters import Product, product_label
 
 
 def split_terms(design: ModelFrame, split: Sequence[str] | None) -> list[str]:
-    """Check the terms to split, or choose every numeric one that varies inside top-level clusters."""
-    names, top = design.fixed.names, design.levels[0]
+    """Check the terms to split, or choose every numeric one that varies inside top-level clusters.
+
+    Those that the design's `Equations` model, or name a part of, are always split.
+    """
+    names, top, formula = design.fixed.names, design.levels[0], cast(Equations, design.formula)
+    always = [*formula.modelled, *formula.with_parts]
+    if categorical := [name for name in always if name not in names]:
+        raise DataError(
+            f"{categorical[0]!r} must be one column of numbers to have parts, or an equation of its own. "
+            "Code a variable with two categories as 0 and 1."
+        )
     if "Intercept" not in names:
         raise UsageError("A contextual model needs its constant. Remove '0 +' or '- 1' from the formula.")
 
@@ -36,16 +45,17 @@ def split_terms(design: ModelFrame, split: Sequence[str] | None) -> list[str]:
             factor.expr: factor for term in expression(design.formula.fixed) for factor in term.factors
         }
         numeric = [term for term in main_effects(design.formula.fixed) if term in design.fixed.numeric]
-        split, used = [], set[str]()
+        split, used = [], {column for name in always for column in factor_columns(factors[name])}
         for term in sorted(numeric, key=lambda term: term not in design.frame):
             own = [name for name in _columns_of(design, (term,)) if varies(name)]
             reads = set(factor_columns(factors[term]))
             if own and used.isdisjoint(reads):
                 split += own
                 used |= reads
+    split = list(dict.fromkeys([*split, *always]))
     for name in split:
         choose("A term to split", name, names[1:])
-        if not varies(name):
+        if name not in formula.modelled and not varies(name):
             raise DataError(
                 f"{name!r} is constant inside each {top.name!r}, so it has no parts to split into."
             )
@@ -101,23 +111,17 @@ def columns_read(design: ModelFrame, split: Sequence[str]) -> tuple[list[set[str
 
 
 def check_identified(design: ModelFrame, sample: Sample, columns: Sequence[int], m: int) -> np.ndarray:
-    """Refuse collinear parts, and an outcome without noise. The `sample` has these `columns` of the design.
+    """Refuse collinear parts. The `sample` has these `columns` of the design, and the outcome.
 
     Returns which of the further terms, and of the three parts of each of the last `m` columns, are not zero.
     """
     p, products = len(columns) - m, [design.fixed.products[column] for column in columns]
-    if sample.levels[-1] != 0:
-        level = design.levels[-sample.levels[-1]]
-        advice = group_outcome_advice(design, Grouping((level.name,), level.codes, len(level)))
-        outcome = design.formula.outcome
-        raise DataError(f"The outcome {outcome!r} is constant inside each group of {level.name!r}. {advice}")
     manifest, present = sample.at_observed_means(p)
     parts = [(*own[:-1], own[-1]._replace(part=level)) for own in products[p:] for level in (1, 2, 3)]
     kept = tuple(own for own, varies in zip(products[:p] + parts, present, strict=True) if varies)
     values, vectors = np.linalg.eigh(np.add(*cross_products(manifest.statistics))[:-1, :-1])
     root = (vectors * np.sqrt(np.where(values > 1e-14 * values[-1], values, 0))).T
     check_rank(Matrix(np.vstack((root, np.zeros(len(kept)))), kept))
-    check_noise(design, sample, columns, [p + m])
     return present
 
 

@@ -1,31 +1,31 @@
 """The result of a contextual model, and what follows from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, product
-from typing import cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nestwise.analysis.imputations import averaged
+from nestwise.analysis.imputations import Estimated, averaged, by_rubin
 from nestwise.analysis.strata import Stratum
 from nestwise.design.matrices import recode_all
 from nestwise.design.nesting import group_rows, nest
 from nestwise.design.splitting import split_interactions, table_columns
-from nestwise.estimators.latent.manifest import ManifestModel
 from nestwise.estimators.latent.model import LatentModel
 from nestwise.estimators.latent.parameters import Parts
-from nestwise.estimators.latent.rows import LevelSplit, OwnParts
+from nestwise.estimators.latent.rows import ContextualRows, LevelSplit, OwnParts
+from nestwise.estimators.latent.terms import Terms
 from nestwise.estimators.latent.unrestricted import overall_weights
-from nestwise.estimators.parameters import product_label
+from nestwise.estimators.parameters import Parameter, product_label
 from nestwise.inference.coefficients import inference
 from nestwise.inference.rubin import Rubin
 from nestwise.models.mixed_fit import MixedFit
 from nestwise.models.multilevel_fit import by_fitted_group
 from nestwise.models.standardized import split_slopes, standardize, standardized_uncertainty
-from nestwise.numerics.arrays import Floats
+from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.runs import run_sums
 
 
@@ -44,11 +44,12 @@ class ContextualFit(MixedFit):
 
     covariate: str
     split: tuple[str, ...]
+    items: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
-    def model(self) -> ManifestModel | LatentModel:
+    def model(self) -> Any:
         """The estimator, with its arrays. A combined fit has that of its first imputation."""
-        return cast(ManifestModel | LatentModel, self.single_fits[0].estimate.model)
+        return self.single_fits[0].estimate.model
 
     @property
     def partly_sampled(self) -> bool:
@@ -68,17 +69,20 @@ class ContextualFit(MixedFit):
 
     def contextual_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the differences between a term's coefficients at two levels, in the columns of `tidy`."""
-        terms = self.params.index
-        columns = [parameter.variables[0] for parameter in self.estimate.parameters[: len(terms)]]
-        pairs: list[tuple[str, str]] = []
-        for name, column, (a, b) in product(self.split, columns, combinations((1, 2, 3), 2)):
-            lower = [v for v in column if v.part == a and v._replace(part=0).label == name]
-            higher = tuple(v._replace(part=b) if v in lower else v for v in column)
-            if lower and higher in columns:
-                pairs.append((product_label(column), product_label(higher)))
-        contrasts = np.array([1.0 * (terms == b) - (terms == a) for a, b in pairs]).reshape(-1, len(terms))
+        terms, coefficients = self.params.index, self._coefficients
+        pairs: dict[str, tuple[str, str]] = {}
+        for name, own, (a, b) in product(self.split, coefficients, combinations((1, 2, 3), 2)):
+            lower = [v for v in own.variables[0] if v.part == a and v._replace(part=0).label == name]
+            higher = own._replace(
+                variables=(tuple(v._replace(part=b) if v in lower else v for v in own.variables[0]),)
+            )
+            if lower and higher in coefficients:
+                pairs[f"{higher.label} - {own._replace(outcome=None).label}"] = own.label, higher.label
+        contrasts = np.array([1.0 * (terms == b) - (terms == a) for a, b in pairs.values()]).reshape(
+            -1, len(terms)
+        )
         differences = pd.Series(
-            {f"{b} - {a}": self.params[b] - self.params[a] for a, b in pairs}, dtype=float
+            {label: self.params[b] - self.params[a] for label, (a, b) in pairs.items()}, dtype=float
         )
         se = np.sqrt(self.uncertainty.of(contrasts).diagonal())
         return inference(differences, se, self.uncertainty.df(contrasts), alpha)
@@ -101,13 +105,14 @@ class ContextualFit(MixedFit):
     def reliability(self) -> pd.DataFrame:
         """The share of an observed group mean's variance that is its level's own, averaged over groups."""
         data, sizes = self.model.sample.statistics, self._observed_sizes()
-        rows, groups, clusters = self._level_variances[:-1].T[:, :, None]
-        shares = _share(groups * sizes, rows)
+        true, error = (part[:-1].T[:, :, None] for part in self._true_and_error())
+        rows, groups, _ = true + error
+        shares = _share(true[1] * sizes, error[1] * sizes + rows)
         table = {"L2": np.average(shares, axis=1, weights=overall_weights(data))}
         if self.model.sample.depth == 3:
             total = np.add.reduceat(data.group_weights * sizes, data.first[:-1], axis=1)
             squares = np.add.reduceat(data.group_weights * sizes**2, data.first[:-1], axis=1)
-            shares = _share(clusters * total**2, groups * squares + rows * total)
+            shares = _share(true[2] * total**2, error[2] * total**2 + groups * squares + rows * total)
             table["L3"] = np.average(shares, axis=1, weights=data.cluster_weights)
         return pd.DataFrame(table, index=list(self.split))
 
@@ -134,6 +139,18 @@ class ContextualFit(MixedFit):
         identity = np.eye(len(found[0].cov))
         return inference(self.standardized, np.sqrt(found[0].cov.diagonal()), found[0].df(identity), alpha)
 
+    @property
+    def paths(self) -> pd.DataFrame:
+        """The ``outcome``, ``predictor`` and ``level``, from 1, of each coefficient but the intercepts."""
+        p, further, rows = self.model.terms.p, self.model.sample.levels, {}
+        columns = [factors for terms in self._equations for factors in terms.fixed]
+        for own, factors in zip(self._coefficients, columns, strict=True):
+            if variables := own.variables[0]:
+                level = 1 + min(further[column] if column < p else (column - p) % 3 for column in factors)
+                name = product_label(tuple(v._replace(part=0) if v.part == level else v for v in variables))
+                rows[own.label] = own.outcome or self.design.formula.outcome.strip("`"), name, int(level)
+        return pd.DataFrame(rows.values(), list(rows), ["outcome", "predictor", "level"])
+
     def fixed_part(self) -> tuple[Floats, Floats | float]:
         """The predicted parts of a latent predictor are shrunk, so its share comes from its variances."""
         if isinstance(self.model, LatentModel):
@@ -141,7 +158,7 @@ class ContextualFit(MixedFit):
         return super().fixed_part()
 
     def modelled_terms(self) -> dict[str, Floats]:
-        if isinstance(self.model, ManifestModel):
+        if not isinstance(self.model, LatentModel):
             return {}
         rows = self.model.rows
         columns = rows.table[:, self.model.terms.p : -1]
@@ -164,10 +181,13 @@ class ContextualFit(MixedFit):
         return tuple(replace(stratum, z=own, written=plain) for stratum, own, plain in by_level)
 
     def fitted_effects(self) -> Floats:
-        by_row = [
-            effects[level.codes] for effects, level in zip(self.effects, self.design.levels, strict=True)
-        ]
-        return (self._random_columns * np.hstack(by_row)).sum(axis=1)
+        added = np.zeros(self.nobs)
+        # An outcome of groups has no effects at its own level.
+        for z, effects, level in zip(
+            self._by_level(self._random_columns), self.effects, self.design.levels, strict=False
+        ):
+            added += (z * effects[level.codes]).sum(axis=1)
+        return added
 
     def fitted_columns(self) -> Floats:
         return np.column_stack(self.model.terms.columns(self._fitted_main_columns()))
@@ -184,13 +204,43 @@ class ContextualFit(MixedFit):
             return written
         return self._by_level(terms.random_columns(self._new_main_columns(frame), np.hstack(written)))
 
+    def latent_paths(self) -> set[Any]:
+        if not self.modelled_terms():
+            return set()
+        return {
+            (
+                own.role,
+                own.outcome,
+                frozenset(frozenset((v.name, v.part) for v in each) for each in own.variables),
+            )
+            for own in self.estimate.parameters
+            if own.role == "loading" or own.outcome or any(v.part for each in own.variables for v in each)
+        }
+
+    @property
+    def _coefficients(self) -> list[Parameter]:
+        return [own for own in self.estimate.parameters if own.role == "coefficient"]
+
+    @property
+    def _equations(self) -> list[Terms]:
+        return [self.model.terms]
+
+    @property
+    def _rows(self) -> ContextualRows:
+        """The rows, with one column for each further term, each split term and the outcome."""
+        return self.model.rows
+
     @cached_property
     def _level_variances(self) -> Floats:
         return self.model.level_variances()
 
+    def _true_and_error(self) -> tuple[Floats, Floats]:
+        """Return the variance (m + 1, 3) that each measure has from its variable, and from items' errors."""
+        return self._level_variances, np.zeros(self._level_variances.shape)
+
     def _observed_sizes(self) -> Floats:
         """Return how many values (split terms, groups) each group's mean rests on."""
-        rows = self.model.rows
+        rows = self._rows
         if rows.seen is None:
             return self.model.sample.statistics.sizes[None]
         weights = 1.0 if rows.weights is None else rows.weights.rows[:, None]
@@ -209,7 +259,7 @@ class ContextualFit(MixedFit):
         return self.model.terms.random_columns(self._fitted_main_columns(), self.random.z)
 
     def _fitted_main_columns(self) -> list[Floats]:
-        (split, own), rows = self._split, self.model.rows
+        (split, own), rows = self._split, self._rows
         return split.main_columns(rows.table, rows.starts, own)
 
     def _new_main_columns(self, frame: pd.DataFrame) -> list[Floats]:
@@ -241,11 +291,65 @@ class ContextualFit(MixedFit):
         tables = super()._tables()
         if not self.split:
             return tables
-        parts = self.standardized.to_frame("Standardised slope")
+        parts, standardized = pd.DataFrame(), self.standardized.to_frame("Standardised slope")
+        if self._coefficients[0].outcome is None:
+            parts = standardized
+        else:  # a part has a slope in several equations
+            tables["Standardised slopes"] = standardized
         for title, table in (("Share of variance", self.variance_shares), ("Reliability", self.reliability)):
             by_part = {f"{name}[{level}]": value for (name, level), value in table.stack().items()}
             parts[title] = pd.Series(by_part)
-        return tables | {"Contextual effects": self.contextual_effects(), "The split terms": parts}
+        found = {"Contextual effects": self.contextual_effects(), "The split terms": parts}
+        return tables | {title: table for title, table in found.items() if len(table)}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class ImpliedVariancesFit(ContextualFit):
+    """A contextual fit whose outcome has the variances that the model implies, not an empty model's."""
+
+    @property
+    @averaged
+    def standardized(self) -> pd.Series:
+        """Each split slope times its part's SD, over its outcome's SD at that level."""
+        slopes = self._standardized_at(self.estimate.values)
+        return pd.Series(slopes, self.params.index[self._split_slopes[0]], name="standardized")
+
+    def standardized_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return `standardized` in the columns of `tidy`, with the delta method's errors."""
+        found = by_rubin([fit._standardized_by_delta() for fit in self.single_fits])
+        return inference(self.standardized, np.sqrt(found.variance), found.df, alpha)
+
+    def _variances_at(self, values: Floats) -> tuple[Floats, Floats]:
+        """Return each variable's variance (m + 1, 3) by level, and that of the parts which have slopes."""
+        raise NotImplementedError
+
+    @property
+    def _split_slopes(self) -> Integers:
+        """The place, predictor, level and outcome (4, count) of each split term's main effects."""
+        raise NotImplementedError
+
+    @cached_property
+    def _level_variances(self) -> Floats:
+        return self._variances_at(self.estimate.values)[0]
+
+    def _standardized_at(self, values: Floats) -> Floats:
+        (place, predictor, level, outcome), variances = self._split_slopes, self._variances_at(values)[1]
+        of_outcome = np.where(variances > 0, variances, np.nan)[outcome, level]
+        return values[place] * np.sqrt(variances[predictor, level].clip(0) / of_outcome)
+
+    def _standardized_by_delta(self) -> Estimated:
+        values, places = self.estimate.values, self._split_slopes[0]
+        steps = 1e-5 * np.sqrt(np.nan_to_num(self.uncertainty.cov.diagonal()).clip(0))
+        gradients, estimates = np.zeros((len(places), len(values))), self._standardized_at(values)
+        for j in np.flatnonzero(steps):
+            above, below = (
+                self._standardized_at(values + sign * steps[j] * np.eye(len(values))[j]) for sign in (1, -1)
+            )
+            gradients[:, j] = (above - below) / (2 * steps[j])
+        variances = np.where(
+            np.isnan(estimates), np.nan, self.uncertainty.variances(np.nan_to_num(gradients))
+        )
+        return Estimated(estimates, variances, self.df.to_numpy()[places])
 
 
 def _share(signal: Floats, noise: Floats) -> Floats:

@@ -158,7 +158,6 @@ def test_dropped_rows_and_singletons_are_counted():
         ("y ~ x + twice", {}, "determined by"),
         ("y ~ x + school_mean", {}, "determined by"),
         ("twice ~ x", {}, "determined exactly"),
-        ("w2 ~ x", {}, "constant inside each group"),
         ("y ~ x", {"groups": ["third"]}, "3 groups"),
     ],
 )

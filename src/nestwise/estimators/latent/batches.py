@@ -7,10 +7,21 @@ from scipy.linalg import helmert
 
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.latent.balanced import balanced_fits
+from nestwise.estimators.latent.balanced_stabilised import stabilised_fits
+from nestwise.estimators.latent.cells import Cells
+from nestwise.estimators.latent.implied import GroupDesign
 from nestwise.estimators.latent.model import LatentModel
 from nestwise.estimators.latent.sample import Sample
+from nestwise.estimators.latent.shares import Shares
 from nestwise.estimators.latent.statistics import Statistics
+from nestwise.estimators.latent.system.layout import Layout
+from nestwise.estimators.latent.system.search import maximise
+from nestwise.estimators.latent.system.starts import starts
+from nestwise.estimators.latent.system.structure import Structure
+from nestwise.estimators.latent.system.surface import SystemSurface
 from nestwise.estimators.latent.terms import Terms
+from nestwise.inference.jackknife import jackknife
+from nestwise.inference.sandwich import sandwich
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 
@@ -24,28 +35,52 @@ def fit_samples(samples: Sequence[Sample], covariate: str, cov_type: str, of: Fl
     slopes, errors = np.full((2, len(samples), len(of)), np.nan)
     codes = np.full(len(samples), status.FAILED)
     for i, sample in enumerate(samples):
-        if covariate == "latent":
-            model = LatentModel(sample=sample, terms=_LATENT)
-        else:  # with no rows to give the linear estimator, the three parts are further terms of this one
-            model = LatentModel(sample=sample.at_observed_means(1)[0], terms=_MANIFEST)
         try:
-            fit = model.fit()
-            cov = model.cluster_cov(fit, cov_type) if cov_type != "model" else fit.cov
+            coef, cov, code = _fit(sample, covariate, cov_type)
         except NoEstimate as failure:
             codes[i] = failure.status
         except np.linalg.LinAlgError:
             continue
         else:
-            slopes[i], codes[i] = np.where(of != 0, of * fit.coef[1:], 0).sum(axis=1), fit.status
+            slopes[i], codes[i] = np.where(of != 0, of * coef[1:4], 0).sum(axis=1), code
             pairs = of[:, :, None] * of[:, None]  # an undefined slope spoils only the contrasts that use it
             errors[i] = np.sqrt(np.where(pairs != 0, pairs * cov[1:4, 1:4], 0).sum(axis=(1, 2)))
     return slopes, errors, codes
+
+
+def _fit(sample: Sample, covariate: str, cov_type: str) -> tuple[Floats, Floats, int]:
+    """Return the parameters, with the four coefficients first, their covariance, and the status."""
+    if covariate == "stabilised":
+        return _stabilised(sample, cov_type)
+    if covariate == "latent":
+        model = LatentModel(sample=sample, terms=_LATENT)
+    else:  # with no rows to give the linear estimator, the three parts are further terms of this one
+        model = LatentModel(sample=sample.at_observed_means(1)[0], terms=_MANIFEST)
+    fit = model.fit()
+    return fit.coef, model.cluster_cov(fit, cov_type) if cov_type != "model" else fit.cov, fit.status
+
+
+def _stabilised(sample: Sample, cov_type: str) -> tuple[Floats, Floats, int]:
+    """Do the same for the stabilised model. With no rescaling, its parameters are the standard ones."""
+    layout = Layout(Structure(1, 3, (0, 1), (0, 0), (-1,), {1: _LATENT}), sample)
+    design = GroupDesign(Cells.of_statistics(sample), Shares.of(sample, None), 1)
+    found = maximise(SystemSurface.of(layout, design, stabilised=True), starts(layout))
+    if cov_type == "jackknife":
+        cov = jackknife(found.without(np.arange(len(found.scores))) - found.standard)
+    else:
+        meat = found.information if cov_type == "model" else found.scores.T @ found.scores
+        cov = sandwich(found.jacobian @ found.bread, meat)
+    return found.standard, cov, found.status
 
 
 def fit_balanced(
     samples: Floats, n2: int, n1: int, covariate: str, cov_type: str, of: Floats | None = None
 ) -> Slopes:
     """Do the same for the samples of `balanced_fits`: in closed form, or else by the general estimator."""
+    if covariate == "stabilised":
+        slopes, root, codes = stabilised_fits(samples, n2, n1, cov_type)
+        of = np.eye(3) if of is None else of
+        return slopes @ of.T, np.linalg.norm(root @ of.T, axis=1), codes
     slopes, errors, codes = balanced_fits(samples, n2, n1, covariate == "latent", cov_type == "jackknife")
     if of is not None:
         shifts = _shifts(samples, n2, n1, covariate == "latent", cov_type == "jackknife")

@@ -51,27 +51,17 @@ class Cells:
     @classmethod
     def of(cls, rows: ContextualRows, sample: Sample, p: int) -> "Cells":
         """Reduce the `rows`, whose responses follow the first `p` columns, on the scale of their `sample`."""
-        data, table, starts = sample.statistics, rows.table, rows.starts
-        d = table.shape[1] - p
-        weights = np.ones(len(table)) if rows.weights is None else rows.weights.rows
-        codes, pattern = np.array([2**d - 1]), np.zeros(len(starts) - 1, dtype=np.int64)
-        first_cells: Integers = np.arange(len(starts))
-        if rows.seen is not None:
-            codes, row_pattern = np.unique(rows.seen @ 2 ** np.arange(d), return_inverse=True)
-            keys = run_codes(starts) * len(codes) + row_pattern
-            order = np.argsort(keys, kind="stable")
-            table, weights = table[order], weights[order]
-            cell_keys, cell_starts = np.unique(keys[order], return_index=True)
-            pattern, starts = cell_keys % len(codes), np.append(cell_starts, len(table))
-            first_cells = np.searchsorted(starts, rows.starts)
-
+        data, d = sample.statistics, rows.table.shape[1] - p
+        order, starts, codes, pattern = cell_rows(rows, d)
+        table = rows.table[order]
+        weights = np.ones(len(table)) if rows.weights is None else rows.weights.rows[order]
         inside = data.varying[data.varying < p]
         used = np.concatenate([inside, np.arange(p, p + d)])
         each_alone = np.arange(len(starts))
         means, scatter = group_moments(table, sample.centre, sample.scale, starts, each_alone, used, weights)
         return cls(
             first=data.first,
-            starts=first_cells,
+            starts=np.searchsorted(starts, rows.starts),
             patterns=(codes // 2 ** np.arange(d)[:, None] % 2)[:, None].astype(float),
             pattern=pattern,
             noisy=(sample.levels[p:] == 0)[:, None, None].astype(float),
@@ -79,6 +69,29 @@ class Cells:
             regressors=means.T[inside, None].copy(),
             responses=means.T[p:, None].copy(),
             scatter=np.moveaxis(scatter, 0, -1)[:, :, None].copy(),
+            group_weights=data.group_weights,
+            cluster_weights=data.cluster_weights,
+        )
+
+    @classmethod
+    def of_statistics(cls, sample: Sample) -> "Cells":
+        """Take a `sample` of complete responses that all vary inside groups, with no further term or weight.
+
+        A cluster's first group holds all its cross-products, so its groups must share their covariances.
+        """
+        data, groups, d = sample.statistics, len(sample.statistics.sizes), len(sample.levels) - 1
+        scatter = np.zeros((d, d, 1, groups))
+        scatter[:, :, 0, data.first[:-1]] = np.moveaxis(data.within, 0, -1)
+        return cls(
+            first=data.first,
+            starts=np.arange(groups + 1),
+            patterns=np.ones((d, 1, 1)),
+            pattern=np.zeros(groups, dtype=np.int64),
+            noisy=np.ones((d, 1, 1)),
+            counts=data.sizes,
+            regressors=np.empty((0, 1, groups)),
+            responses=data.means.T[1:, None].copy(),
+            scatter=scatter,
             group_weights=data.group_weights,
             cluster_weights=data.cluster_weights,
         )
@@ -114,6 +127,20 @@ class Cells:
     def for_groups(self, values: Floats) -> Floats:
         """Repeat each cluster's values for its groups."""
         return _repeated(values, self.first)
+
+
+def cell_rows(rows: ContextualRows, d: int) -> tuple[Integers | slice, Integers, Integers, Integers]:
+    """Return the order that sorts the `rows` by cell, and where each cell starts.
+
+    Also returns the patterns of the `d` responses, as binary numbers, and which of them each cell has.
+    """
+    if rows.seen is None:
+        return slice(None), rows.starts, np.array([2**d - 1]), np.zeros(len(rows.starts) - 1, dtype=np.int64)
+    codes, row_pattern = np.unique(rows.seen @ 2 ** np.arange(d), return_inverse=True)
+    keys = run_codes(rows.starts) * len(codes) + row_pattern
+    order = np.argsort(keys, kind="stable")
+    cell_keys, starts = np.unique(keys[order], return_index=True)
+    return order, np.append(starts, len(order)), codes, cell_keys % len(codes)
 
 
 def _sums(values: Floats, starts: Integers) -> Floats:

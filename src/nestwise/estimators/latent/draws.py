@@ -14,24 +14,10 @@ def draw(
     rows: ContextualRows, shares: Shares, order: Order, values: Floats, rng: np.random.Generator, size: int
 ) -> Floats:
     """Draw the split predictors and the outcome (size, rows, m + 1), with the further terms of `rows`."""
-    terms, parts, sizes = order.terms, order.parts(values), shares.sample.statistics.sizes
+    terms, parts = order.terms, order.parts(values)
     groups, clusters = run_codes(rows.starts), run_codes(rows.first)
-    n_groups, n_clusters = len(clusters), len(rows.first) - 1
-
-    def part(level: int, count: int, multiple: Floats | float = 1.0) -> Floats:
-        return normal_effects(rng, parts.predictors[level], size, count) * np.sqrt(multiple).reshape(-1, 1)
-
-    # R, U and V; and G and M of `implied.py`, which also hold the members and groups that were not sampled.
-    of_rows, of_groups, of_clusters = part(0, len(groups)), part(1, n_groups), part(2, n_clusters)
-    x = rows.table[:, : terms.p] @ parts.paths + of_rows + (of_groups + of_clusters[:, clusters])[:, groups]
-    if shares.limits_groups:
-        sampled = np.add.reduceat(of_rows, rows.starts[:-1], axis=1) * shares.member[:, None]
-        lent = sampled + part(0, n_groups, shares.member * (1 - sizes * shares.member).clip(0))
-        of_rows, of_groups = of_rows - lent[:, groups], of_groups + lent
-    if shares.limits_clusters:
-        moved = np.add.reduceat(of_groups * shares.group[:, None], rows.first[:-1], axis=1)
-        moved += part(0, n_clusters, shares.unseen[0]) + part(1, n_clusters, shares.unseen[1])
-        of_groups, of_clusters = of_groups - moved[:, clusters], of_clusters + moved
+    whole, (of_rows, of_groups, of_clusters) = draw_sources(rows, shares, parts.predictors, rng, size)
+    x = rows.table[:, : terms.p] @ parts.paths + whole
 
     main = known_columns(rows, shares, order, values)
     for level, own in enumerate([of_rows, of_groups[:, groups], of_clusters[:, clusters[groups]]]):
@@ -48,6 +34,34 @@ def draw(
         for at, effect in enumerate(members):
             y += effects[:, units, at] * main[terms.effects[effect]]
     return np.concatenate([x, y[..., None]], axis=2)
+
+
+def draw_sources(
+    rows: ContextualRows, shares: Shares, covs: Floats, rng: np.random.Generator, size: int
+) -> tuple[Floats, list[Floats]]:
+    """Draw R, U and V with the covariances `covs` (3, m, m). Return their sum (size, rows, m), and its parts.
+
+    The parts (size, units, m) are those of each level. In limited groups they are not R, U and V, but hold
+    G and M of `implied.py`, and so the members and groups that were not sampled.
+    """
+    groups, clusters, sizes = run_codes(rows.starts), run_codes(rows.first), shares.sample.statistics.sizes
+    n_groups, n_clusters = len(clusters), len(rows.first) - 1
+
+    def part(level: int, count: int, multiple: Floats | float = 1.0) -> Floats:
+        return normal_effects(rng, covs[level], size, count) * np.sqrt(multiple).reshape(-1, 1)
+
+    of_rows, of_groups, of_clusters = part(0, len(groups)), part(1, n_groups), part(2, n_clusters)
+    whole = of_rows + (of_groups + of_clusters[:, clusters])[:, groups]
+    if shares.limits_groups:
+        sampled = np.add.reduceat(of_rows, rows.starts[:-1], axis=1) * shares.member[:, None]
+        lent = sampled + part(0, n_groups, shares.member * (1 - sizes * shares.member).clip(0))
+        of_rows, of_groups = of_rows - lent[:, groups], of_groups + lent
+    if shares.limits_clusters:
+        share = shares.group * shares.sample.statistics.group_weights
+        moved = np.add.reduceat(of_groups * share[:, None], rows.first[:-1], axis=1)
+        moved += part(0, n_clusters, shares.unseen[0]) + part(1, n_clusters, shares.unseen[1])
+        of_groups, of_clusters = of_groups - moved[:, clusters], of_clusters + moved
+    return whole, [of_rows, of_groups, of_clusters]
 
 
 def explained(rows: ContextualRows, shares: Shares, order: Order, values: Floats) -> tuple[Floats, Floats]:

@@ -122,22 +122,24 @@ class _CompleteRows:
     ----------
     measure, noise, deviance
         m_j, N_j, and minus twice the log density of the rows given m_j, without its constant.
+    precision
+        That of a row's responses.
     """
 
     def __init__(self, cells: Cells, moments: Moments) -> None:
         self._cells, n = cells, cells.counts
         self.measure, self._cross, scatter = _residuals(cells, moments.coef, moments.mean)
         self.noise = moments.within / n
-        self._precision, log_determinant = invert_seen(moments.within, cells.noisy)
-        self._scaled_scatter = matmul(self._precision, scatter)
+        self.precision, log_determinant = invert_seen(moments.within, cells.noisy)
+        self._scaled_scatter = matmul(self.precision, scatter)
         self.deviance = (n - 1) * log_determinant + np.trace(self._scaled_scatter)
         self.deviance += cells.noisy.sum() * np.log(n)
 
     def derivatives(self, q: Floats, precision: Floats, by_noise: Floats) -> tuple[Floats, Floats]:
         """Return the derivatives of both factors by `coef` and `within`, from those of the second."""
         n = self._cells.counts
-        by_coef = matmul(self._cross, self._precision) + outer(self._cells.regressors, q)
-        by_deviations = matmul(self._scaled_scatter, self._precision) - (n - 1) * self._precision
+        by_coef = matmul(self._cross, self.precision) + outer(self._cells.regressors, q)
+        by_deviations = matmul(self._scaled_scatter, self.precision) - (n - 1) * self.precision
         return by_coef, 0.5 * by_deviations + by_noise / n
 
 
@@ -160,7 +162,7 @@ class _IncompleteRows:
         else:
             within = cells.for_cells(moments.within)
             precision, log_determinant = invert_seen(within, patterns[..., cells.pattern])
-        self._precision = precision
+        self.precision = precision
 
         weighted = n * matvec(precision, self._residual)
         evidence, measured = cells.by_group(weighted), cells.seen_in_group * cells.noisy
@@ -180,8 +182,8 @@ class _IncompleteRows:
         left = self._residual - cells.for_cells(effect)
         cross = self._cross + outer(n * cells.regressors, left)
         scatter = self._scatter + n * (outer(left, left) + cells.for_cells(effect_cov))
-        by_within = matmul(matmul(self._precision, scatter), self._precision) - n * self._precision
-        return cells.by_group(matmul(cross, self._precision)), 0.5 * cells.by_group(by_within)
+        by_within = matmul(matmul(self.precision, scatter), self.precision) - n * self.precision
+        return cells.by_group(matmul(cross, self.precision)), 0.5 * cells.by_group(by_within)
 
 
 def invert_seen(matrix: Floats, seen: Floats) -> tuple[Floats, Floats]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,22 @@ _VANISHING = 0.02  # and one of a predictor's part, below which it has no slope 
 _SHORT = 0.1  # a Newton step that needs no check
 # The squared lengths, in standard errors, of the step that ends a search with a rough rule, and a refit.
 _ROUGH, _REFIT = 1e-2, 1e-5
+
+
+class Searchable(Protocol):
+    """What the searches of this file ask of a surface. `Surface` documents each part."""
+
+    @property
+    def can_be_refined(self) -> bool: ...
+    def total(
+        self, points: Floats, _: Integers, without: Integers | None = None
+    ) -> tuple[Floats, Floats]: ...
+    def settled(self, point: Floats) -> Self: ...
+    def recentred(self, point: Floats, finer: bool = False) -> Self: ...
+    def has_vanishing_part(self, points: Floats) -> np.ndarray: ...
+
+
+AnySurface = TypeVar("AnySurface", bound=Searchable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,12 +185,7 @@ class GeneralMaximum:
             steps = np.linalg.solve(definite(information), scores[..., None])[..., 0]
             short = np.abs(steps).max(axis=1) < _SHORT
             start[short] += steps[short]
-        points, reached = _search_without(self.surface, clusters, start, information)
-        for failed in np.flatnonzero(~reached):  # its nodes may be too few, or lie in the wrong place
-            surface, own = self.surface, slice(failed, failed + 1)
-            while not reached[failed] and surface.can_be_refined:
-                surface = surface.recentred(points[failed], finer=True)
-                points[own], reached[own] = _search_without(surface, clusters[own], points[own], None)
+        points, reached = refits(self.surface, clusters, start, information)
         return np.where(reached[:, None], self.surface.standard(points), np.nan)
 
     @cached_property
@@ -201,13 +213,13 @@ def maximise(surface: Surface, starts: Floats) -> GeneralMaximum:
         points = points[reached]
         point = points[surface.total(points, reached)[0].argmax()] if len(points) > 1 else points[0]
     else:
-        surface, point = _maximise_with_slopes(surface, points[0])
+        surface, point = maximise_by_quadrature(surface, points[0])
     point = np.where(surface.diagonal & (np.abs(point) < _ZERO), 0.0, point)
     _, llf, scores = next(surface.by_cluster(point[None]))
     return GeneralMaximum(surface, point, float(llf.sum()), scores[:, 0].T)
 
 
-def _maximise_with_slopes(surface: Surface, start: Floats) -> tuple[Surface, Floats]:
+def maximise_by_quadrature(surface: AnySurface, start: Floats) -> tuple[AnySurface, Floats]:
     """Search with ever more nodes, until a finer rule changes nothing at the maximum.
 
     A search may fail only because its rule is too coarse for its scores to match its values.
@@ -230,10 +242,23 @@ def _maximise_with_slopes(surface: Surface, start: Floats) -> tuple[Surface, Flo
             raise NoEstimate(status.NOT_CONVERGED)
 
 
-def _search_without(
-    surface: Surface, clusters: Integers, start: Floats, information: Floats | None
+def refits(
+    whole: Searchable, clusters: Integers, start: Floats, information: Floats | None
 ) -> tuple[Floats, np.ndarray]:
-    """Return the maximum (count, r) without each of `clusters`, and whether it was reached.
+    """Return the maximum (count, r) without each of `clusters`, and whether it was reached."""
+    points, reached = _search_without(whole, clusters, start, information)
+    for failed in np.flatnonzero(~reached):  # its nodes may be too few, or lie in the wrong place
+        surface, own = whole, slice(failed, failed + 1)
+        while not reached[failed] and surface.can_be_refined:
+            surface = surface.recentred(points[failed], finer=True)
+            points[own], reached[own] = _search_without(surface, clusters[own], points[own], None)
+    return points, reached
+
+
+def _search_without(
+    surface: Searchable, clusters: Integers, start: Floats, information: Floats | None
+) -> tuple[Floats, np.ndarray]:
+    """Do the same with one rule.
 
     If a predictor's part loses its variance, its slopes grow without end while all else settles. Such a
     search counts as ended, so that only those slopes get a huge standard error, as on the fast path.

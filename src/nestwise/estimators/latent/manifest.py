@@ -1,7 +1,7 @@
-"""The manifest contextual model: a linear mixed model on columns that are split at the observed means.
+"""The manifest contextual model: a mixed model on columns that are split at the observed means.
 
-With many groups, main effects and random intercepts, three steps read the sample's statistics and not its
-rows. They give the numbers of `LinearModel`, up to ten times as fast.
+With many groups, main effects and random intercepts, three steps of the linear one read the sample's
+statistics and not its rows. They give the numbers of `LinearModel`, up to ten times as fast.
 """
 
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ from typing import Self, cast
 import numpy as np
 
 from nestwise.estimators.estimate import Estimate, Model, Refits
+from nestwise.estimators.families import Family
 from nestwise.estimators.latent.complete_fit import CompleteMaximum
 from nestwise.estimators.latent.parameters import Order, Scaling
 from nestwise.estimators.latent.rows import ContextualRows, LevelSplit, OwnParts
@@ -20,6 +21,7 @@ from nestwise.estimators.latent.unrestricted import climb, cross_products, overa
 from nestwise.estimators.latent.working import working_model
 from nestwise.estimators.linear.estimator import LinearModel
 from nestwise.estimators.parameters import Parameters
+from nestwise.estimators.quadrature.model import QuadratureModel
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.symmetric import square_root
@@ -38,15 +40,93 @@ def _main_columns(rows: ContextualRows, sample: Sample, terms: Terms) -> list[Fl
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ManifestModel(LinearModel):
+class ObservedMeans:
+    """What the manifest models of all families share: the `terms` of some `rows`, and their `sample`."""
+
+    rows: ContextualRows
+    sample: Sample
+    terms: Terms
+
+    def split(self, values: Floats) -> tuple[LevelSplit, OwnParts]:
+        """Return how the predictors are split, and the groups' parts. No parameter changes those."""
+        split = LevelSplit(self.sample, self.terms.p)
+        return split, split.observed(self.rows)
+
+    def level_variances(self) -> Floats:
+        """Return the variances (m + 1, 3) by level of the split predictors and outcome, in empty models."""
+        return self.sample.level_variances(self.terms.m + 1)
+
+    def part_variances(self, level_variances: Floats) -> Floats:
+        """Return the variance (m, 3) of each part: the observed one, whatever the `level_variances`."""
+        p, m = self.terms.p, self.terms.m
+        manifest, present = self.sample.at_observed_means(p)
+        data, variances = manifest.statistics, np.zeros(p + 3 * m)
+        squares = np.add(*cross_products(data)).diagonal() * manifest.scale**2
+        variances[present] = squares[:-1] / (overall_weights(data) @ data.sizes)
+        return variances[p:].reshape(m, 3)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ManifestFamilyModel(ObservedMeans, QuadratureModel):
+    """The manifest model of an outcome that is not normal. Make it with `of`."""
+
+    @classmethod
+    def of(
+        cls,
+        rows: ContextualRows,
+        sample: Sample,
+        terms: Terms,
+        parameters: Parameters,
+        written: Floats,
+        family: Family,
+        offset: Floats | float,
+    ) -> Self:
+        """Split the `rows`. `written` is as in `Terms.random_columns`."""
+        main, weights, three_levels = _main_columns(rows, sample, terms), None, sample.depth == 3
+        if (powers := rows.weights) is not None:
+            weights = (
+                (powers.clusters, powers.groups, powers.rows)
+                if three_levels
+                else (powers.clusters, powers.rows)
+            )
+        model = cls(
+            parameters=parameters,
+            family=family,
+            x=np.column_stack([*terms.columns(main), np.zeros((len(rows.table), family.n_cuts))]),
+            z=terms.random_columns(main, written),
+            y=rows.table[:, -1].copy(),
+            offset=offset,
+            starts=rows.starts,
+            blocks=np.array(terms.blocks),
+            outer=terms.effect_levels.count(2),
+            clusters=rows.first if three_levels else None,
+            weights=weights,
+            rows=rows,
+            sample=sample,
+            terms=terms,
+        )
+        return model.with_points(None)
+
+    def with_outcome(self, outcome: Floats) -> Self:
+        rows = self.rows.with_responses(outcome)
+        model = self.of(
+            rows, rows.summarised(), self.terms, self.parameters, self.z, self.family, self.offset
+        )
+        return model.with_points(self.n_quad)
+
+    def refit(self, outcomes: Floats, cov_type: str) -> Refits:
+        return (
+            Model.refit(self, outcomes, cov_type) if outcomes.ndim > 2 else super().refit(outcomes, cov_type)
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ManifestModel(ObservedMeans, LinearModel):
     """A `LinearModel` whose columns are the `terms` of some `rows`. Make it with `of`.
 
     An outcome may bring new split predictors with it, as the latent model draws them.
     """
 
-    rows: ContextualRows
-    sample: Sample
-    terms: Terms
     # Computed on first use, since a large model is fitted from its statistics alone.
     x: Floats = field(init=False, repr=False, default=cast(Floats, cached_property(_fixed_columns)))
 
@@ -92,7 +172,9 @@ class ManifestModel(LinearModel):
     @property
     def is_tuned(self) -> bool:
         """Whether the sample's statistics hold the whole model, and it pays to use them."""
-        return self.terms.is_plain and len(self.starts) > MANY_GROUPS
+        if not self.terms.is_plain or len(self.starts) <= MANY_GROUPS:
+            return False
+        return bool(self.sample.at_observed_means(self.terms.p)[1].sum() == self.n_coef)
 
     def fit(self) -> Estimate:
         if not self.is_tuned or self.weights is not None:
@@ -131,24 +213,6 @@ class ManifestModel(LinearModel):
         """Return the same model on the rows of the `clusters` that are marked."""
         rows, z = self.rows.only(clusters), self.z[self.rows.of_clusters(clusters)]
         return self.of(rows, rows.summarised(), self.terms, self.parameters, z)
-
-    def split(self, values: Floats) -> tuple[LevelSplit, OwnParts]:
-        """Return how the predictors are split, and the groups' parts. No parameter changes those."""
-        split = LevelSplit(self.sample, self.terms.p)
-        return split, split.observed(self.rows)
-
-    def level_variances(self) -> Floats:
-        """Return the variances (m + 1, 3) by level of the split predictors and outcome, in empty models."""
-        return self.sample.level_variances(self.terms.m + 1)
-
-    def part_variances(self, level_variances: Floats) -> Floats:
-        """Return the variance (m, 3) of each part: the observed one, whatever the `level_variances`."""
-        p, m = self.terms.p, self.terms.m
-        manifest, present = self.sample.at_observed_means(p)
-        data, variances = manifest.statistics, np.zeros(p + 3 * m)
-        squares = np.add(*cross_products(data)).diagonal() * manifest.scale**2
-        variances[present] = squares[:-1] / (overall_weights(data) @ data.sizes)
-        return variances[p:].reshape(m, 3)
 
     @cached_property
     def _at_observed_means(self) -> tuple[Sample, Integers]:

@@ -12,6 +12,8 @@
 `posterior`, `draws`       What follows a fit
 `manifest`                 The same terms on observed means, fitted by the linear estimator
 `reference`                The likelihood on full covariance matrices
+`system`                   The mapping for items, several equations and the stabilised slope
+`shared`, `discrete`       The fast path of `general` for those, and its form for a discrete outcome
 =========================  ===========================================================================
 """
 
@@ -44,12 +46,13 @@ from nestwise.estimators.latent.slopes import Rule
 from nestwise.estimators.latent.terms import Terms
 from nestwise.estimators.latent.unrestricted import overall_weights
 from nestwise.estimators.latent.working import largest_leverage, working_model
+from nestwise.inference.survey import Weights
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.runs import run_codes
 
-COVARIATES = ("manifest", "latent")
+COVARIATES = ("manifest", "latent", "stabilised")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -156,6 +159,10 @@ class LatentModel(Model):
 
     def with_outcome(self, outcome: Floats) -> Self:
         rows = self.rows.with_responses(outcome)
+        return replace(self, source=rows, sample=rows.summarised())
+
+    def with_weights(self, weights: Weights) -> Self:
+        rows = self.rows.with_weights(weights)
         return replace(self, source=rows, sample=rows.summarised())
 
     def only(self, clusters: np.ndarray) -> Self:

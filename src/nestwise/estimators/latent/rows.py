@@ -8,8 +8,11 @@ import numpy as np
 from nestwise.estimators.latent.parameters import Parts
 from nestwise.estimators.latent.sample import Powers, Sample, summarise
 from nestwise.estimators.latent.unrestricted import cluster_means
+from nestwise.inference.survey import Weights
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.runs import run_codes, run_sums
+
+_TRACE = 1e-12  # of a weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,12 @@ class ContextualRows:
         table, responses = self.table.copy(), responses.reshape(len(responses), -1)
         table[:, -responses.shape[1] :] = responses
         return replace(self, table=table)
+
+    def with_weights(self, weights: Weights) -> Self:
+        """Return the rows with other sampling weights. A unit keeps a trace, and so its means."""
+        weights = tuple(own.clip(_TRACE) for own in weights)
+        groups = weights[1] if len(weights) > 2 else np.ones(len(weights[0]))
+        return replace(self, weights=Powers(weights[-1], groups, weights[0]))
 
     def only(self, clusters: np.ndarray) -> "ContextualRows":
         """Return the rows of the `clusters` that are marked."""

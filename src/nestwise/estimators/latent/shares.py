@@ -26,7 +26,7 @@ class Shares:
     """The weights with which the parts of a `sample`'s predictors enter the means of all members.
 
     Groups that were not sampled are taken to have the mean size of their cluster's sampled ones.
-    Without limits to the sizes, every share is zero.
+    Without limits to the sizes, every share is zero. A group with a weight counts as so many groups.
 
     Attributes
     ----------
@@ -49,8 +49,9 @@ class Shares:
         first = sample.statistics.first
         if sizes is None:
             return cls(sample, np.zeros(first[-1]), np.zeros(first[-1]), np.zeros((2, len(first) - 1)))
-        sampled, codes = np.diff(first), run_codes(first)
-        typical = run_sums(sizes.members, first) / sampled
+        weights, codes = sample.statistics.group_weights, run_codes(first)
+        sampled = run_sums(weights, first)
+        typical = run_sums(weights * sizes.members, first) / sampled
         relative = sizes.members / typical[codes] if np.isfinite(typical).all() else 1.0
         unseen = (1 - sampled / sizes.groups) / sizes.groups
         group = relative / sizes.groups[codes]
@@ -69,8 +70,9 @@ class Shares:
     @cached_property
     def whole(self) -> Floats:
         """The variance (2, clusters) that all groups add to the cluster's mean, in the same multiples."""
-        sampled = np.column_stack([self.group**2 * self.member, self.group**2])
-        return self.unseen + run_sums(sampled, self.sample.statistics.first).T
+        data = self.sample.statistics
+        squares = data.group_weights * self.group**2
+        return self.unseen + run_sums(np.column_stack([squares * self.member, squares]), data.first).T
 
     def further_parts(self, p: int) -> Floats:
         """Split the `p` standardised further terms into their parts (3, p, groups), from level 1 up.
@@ -82,7 +84,8 @@ class Shares:
         means = data.means[:, :p]
         from_rows = means * (levels == 0) * (data.sizes * self.member)[:, None]
         in_group = from_rows + means * (levels == 1)
-        in_cluster = run_sums(in_group * self.group[:, None], data.first)[run_codes(data.first)]
+        in_cluster = run_sums(in_group * (self.group * data.group_weights)[:, None], data.first)
+        in_cluster = in_cluster[run_codes(data.first)]
         parts = [-from_rows, in_group - in_cluster, in_cluster + means * (levels == 2)]
         return np.array([part.T for part in parts])
 

@@ -83,7 +83,8 @@ class ContextualScenario:
     def approximate(self, designs: Integers) -> Approximation:
         """Use the delta method on the three strata's mean squares, which are independent Wishart matrices.
 
-        A manifest slope is xy / xx of its stratum. A latent one first subtracts the stratum below.
+        A manifest slope is xy / xx of its stratum. A latent one first subtracts the stratum below, and in
+        large samples a stabilised one is the same.
         """
         n3, n2, n1 = designs.T.astype(float)
         roots = self.population.roots()
@@ -92,7 +93,7 @@ class ContextualScenario:
         strata = np.cumsum(weights[..., None] * moments, axis=1)  # (designs, levels, moments)
         df = np.stack([n3 * n2 * (n1 - 1), n3 * (n2 - 1), n3 - 1], axis=1)
         subtracted = np.zeros_like(strata)
-        if self.covariate == "latent":
+        if self.covariate != "manifest":
             subtracted[:, 1:] = strata[:, :-1]
         own_xx, own_xy, _ = np.moveaxis(strata - subtracted, -1, 0)
         slope = own_xy / own_xx
