@@ -68,6 +68,10 @@ class SurveyDesign(ABC):
     def replicated(self, influence: Floats, refit: Refit) -> Floats:
         """Return the covariance (k, k) from refits, or raise `NoReplicate`."""
 
+    @abstractmethod
+    def resampled(self, refit: Refit) -> Floats:
+        """Return the same for estimates whose influence is not known. One that a refit lacks gets NaN."""
+
     def take(self, kept: np.ndarray) -> Self:
         """Return the design of the rows that are marked, if each is a cluster. The others become a domain."""
         return replace(self, inside=(self.inside[0][kept],), starts=np.arange(kept.sum() + 1))
@@ -121,22 +125,30 @@ class Stages(SurveyDesign):
 
         The `EXACT_REFITS` most influential units are refitted. The others keep their linear term.
         """
-        deviations, sizes = self._deviations(influence), self._sizes
+        deviations = self._deviations(influence)
         squares = np.nan_to_num(deviations) ** 2
         distance = (squares / np.maximum(squares.sum(axis=0), 1e-300)).sum(axis=1)
         drawn = np.flatnonzero(self.unsampled > 0)
         chosen = drawn[np.argsort(distance[drawn])[-EXACT_REFITS:]]
+        deviations[chosen] = self._left_out(chosen, refit)
+        if (failed := _failed(deviations[chosen], influence)) is not None:
+            raise NoReplicate(f"without the primary unit {self.names[chosen[failed:]].tolist()[0]!r}")
+        return deviations.T @ deviations
+
+    def resampled(self, refit: Refit) -> Floats:
+        deviations = self._left_out(np.flatnonzero(self.unsampled > 0), refit)
+        return deviations.T @ deviations
+
+    def _left_out(self, chosen: Integers, refit: Refit) -> Floats:
+        """Return the change without each of the units `chosen`, on the scale of `_deviations`."""
+        sizes = self._sizes
 
         def without(unit: int) -> Weights:
             factors = np.where(self.strata == self.strata[unit], sizes / (sizes[unit] - 1), 1.0)
             factors[unit] = 0.0
             return self.divided(factors[self.units])
 
-        shifts = refit(map(without, chosen))
-        if (failed := _failed(shifts, influence)) is not None:
-            raise NoReplicate(f"without the primary unit {self.names[chosen[failed:]].tolist()[0]!r}")
-        deviations[chosen] = shifts * np.sqrt(self.unsampled * (sizes - 1) / sizes)[chosen, None]
-        return deviations.T @ deviations
+        return refit(map(without, chosen)) * np.sqrt(self.unsampled * (sizes - 1) / sizes)[chosen, None]
 
     def take(self, kept: np.ndarray) -> Self:
         return replace(super().take(kept), units=self.units[kept])
@@ -189,6 +201,10 @@ class Replicates(SurveyDesign):
         shifts = refit(map(self.divided, self.factors))
         if (failed := _failed(shifts, influence)) is not None:
             raise NoReplicate(f"with the replicate weights {self.names[failed]!r}")
+        return shifts.T * self.scales @ shifts
+
+    def resampled(self, refit: Refit) -> Floats:
+        shifts = refit(map(self.divided, self.factors))
         return shifts.T * self.scales @ shifts
 
     def of_clusters(self, factors: Floats) -> Floats:

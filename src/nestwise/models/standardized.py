@@ -27,14 +27,21 @@ def standardize(model: ManifestModel | LatentModel, values: Floats, level_varian
 
 
 def standardized_uncertainty(model: ManifestModel | LatentModel, standardized: Floats) -> Uncertainty:
-    """Refit the model and the empty ones without each cluster, or each of 100 random sets of clusters."""
+    """Refit the model and the empty ones without each cluster, or each of 100 random sets of clusters.
+
+    A survey has its own replicates.
+    """
+
+    def shift(other: ManifestModel | LatentModel) -> Floats:
+        try:
+            return standardize(other, other.fit().values, other.level_variances()) - standardized
+        except (NoEstimate, np.linalg.LinAlgError):
+            return np.nan * standardized
+
+    if (survey := model.survey) is not None:
+        cov = survey.resampled(lambda each: np.array([shift(model.with_weights(own)) for own in each]))
+        return Uncertainty("replicates", cov, FixedDf(survey.df))
     folds = min(model.n_clusters, _FOLDS)
     fold = np.random.default_rng(0).permutation(model.n_clusters) % folds
-    shifts = np.full((folds, len(standardized)), np.nan)
-    for left_out in range(folds):
-        try:
-            rest = model.only(fold != left_out)
-            shifts[left_out] = standardize(rest, rest.fit().values, rest.level_variances()) - standardized
-        except (NoEstimate, np.linalg.LinAlgError):
-            continue
+    shifts = np.array([shift(model.only(fold != left_out)) for left_out in range(folds)])
     return Uncertainty("jackknife", jackknife(shifts), FixedDf(folds - 1))
