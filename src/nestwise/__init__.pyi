@@ -11,6 +11,7 @@ from .errors import NestwiseWarning as NestwiseWarning
 from .files import datasets as datasets
 from .files.reading import read_table as read_table
 from .models.contextual import contextual as contextual
+from .models.contextual_aggregation import aggregation as aggregation
 from .models.edv import edv as edv
 from .models.glmm import glmm as glmm
 from .models.lmm import lmm as lmm

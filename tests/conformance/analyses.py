@@ -72,7 +72,9 @@ def by_id(case, table):
 
 
 def by_estimate(table):
-    return table.drop(index=table.index[table.index.str.match(r"Intercept|C\(rater")]).sort_values("estimate")
+    return table.drop(index=table.index[table.index.str.match(r"(\w+ ~ )?Intercept|C\(rater")]).sort_values(
+        "estimate"
+    )
 
 
 def term_of(case, column):
@@ -81,8 +83,14 @@ def term_of(case, column):
 
 
 def slope_names(case):
-    """Return the names of the coefficients of x within groups and of z."""
-    return ("x[L1]" if "x[L1]" in case.fit.params else "x"), "z"
+    """Return the names of the coefficients of x, at its lowest level, and of z."""
+    names = (named(case, name) for name in ("x", "x[L1]", "x[L2]"))
+    return next(name for name in names if name in case.fit.params), named(case, "z")
+
+
+def named(case, term):
+    """Return the name of a coefficient of y. Among several equations, it starts with its outcome."""
+    return f"y ~ {term}" if case.kind.has("mediator") else term
 
 
 def contrast(case):
@@ -204,6 +212,10 @@ ANALYSES = {
     "standardized": Analysis(lambda c: c.fit.standardized, "split", "mean"),
     "standardized_intervals": Analysis(lambda c: c.fit.standardized_intervals()[TESTS], "split", "rubin", slow=True),
     "reliability": Analysis(lambda c: c.fit.reliability, "split", "mean"),
+    "indirect": Analysis(lambda c: c.fit.indirect()[["statistic", "df"]], "mediator"),
+    "loadings": Analysis(lambda c: c.fit.loadings.fillna(0), "items"),
+    "omega": Analysis(lambda c: c.fit.omega, "items", "mean"),
+    "equal_loadings": Analysis(lambda c: c.fit.equal_loadings, "items"),
     "heterogeneity": Analysis(lambda c: c.fit.heterogeneity[["Q", "I2"]], "second", "mean"),
     "leave_one_out": Analysis(lambda c: np.sort(c.fit.leave_one_out()["z"]) * unit(c, "z"), "second"),
     "influence": Analysis(influence, "clusters"),

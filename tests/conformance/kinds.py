@@ -6,7 +6,8 @@ A kind's traits say which analyses have a meaning for it. Any other must be refu
     likelihood   It has one that can be compared.  ordinal               Its outcome has ordered categories.
     clusters     Some clusters are independent.    split                 It splits x by level.
     variances    It estimates a variance.          second                It is a step two.
-    single       It is not combined.                visits                Its residuals are correlated over time.
+    single       It is not combined.               visits                Its residuals are correlated over time.
+    items        A construct has items.            mediator              It has several equations.
 """
 
 import warnings
@@ -73,8 +74,30 @@ def pooled(outcome, family="gaussian", more="", **options):
     return model(nw.pooled, outcome + " ~ {}" + more, family, **options)
 
 
-def contextual(covariate, groups="school", more="", **options):
-    return model(nw.contextual, "y ~ {}" + more, groups, covariate=covariate, split="x", **options)
+def contextual(covariate, groups="school", more="", outcome="y", **options):
+    return model(nw.contextual, outcome + " ~ {}" + more, groups, covariate=covariate, split="x", **options)
+
+
+def with_items(call):
+    """Give x through three items only."""
+
+    def measured(data):
+        unit = data.attrs.get("x", 1.0)
+        return data.assign(**{f"x{k}": data["x"] + unit * data[f"e{k}"] for k in (1, 2, 3)}).drop(columns="x")
+
+    return lambda terms, data: call(terms, measured(data))
+
+
+def of_rooms(call):
+    """Give every member of a room the outcome, f and v of its last one."""
+
+    def changed(data):
+        last = data.sort_values("id").drop_duplicates("room", keep="last").set_index("room")
+        return data.assign(
+            **{name: data["room"].map(last[name]) for name in ("y", "f", "v", "v2") if name in data}
+        )
+
+    return lambda terms, data: call(terms, changed(data))
 
 
 def fiml(*args, **options):
@@ -104,6 +127,7 @@ def combined(call):
 
 SCHOOL, SLOPE, CROSSED = "(1 | school)", "(1 + x | school)", "(1 | school) + (1 | rater)"
 THREE, RATE = ["school", "room"], " + offset(log(exposure))"
+ITEMS, MEDIATED = {"x": ["x1", "x2", "x3"]}, {"outcome": "m ~ x; y", "more": " + m"}
 PROPORTION = "cbind(hits, trials - hits)"
 AR1, STRATA = "ar1(visit | room)", nw.Survey(strata="stratum", psu="school")
 FLAT = "-effects -variances"
@@ -148,6 +172,13 @@ KINDS = {
     "latent, slopes, weighted": Kind(contextual("latent", more=f" + {SLOPE}", weights="weight", cov_type="robust"), "linear split -likelihood"),
     "latent, slopes, FIML": Kind(fiml(more=f" + {SLOPE}", cov_type="robust"), "linear split"),
     "latent, slopes, partly sampled": Kind(contextual("latent", more=f" + {SLOPE}", population_sizes={"school": 60}, cov_type="robust"), "linear split"),
+    "stabilised": Kind(contextual("stabilised", THREE), "linear split", MAIN),
+    "items, weighted": Kind(with_items(contextual("latent", items=ITEMS, weights="weight")), "linear split items -likelihood", MAIN),
+    "mediation": Kind(contextual("latent", **MEDIATED), "linear split mediator", MAIN),
+    "outcome of groups": Kind(of_rooms(contextual("latent", THREE, cov_type="robust")), "linear split", MAIN),
+    "own value by the mean": Kind(contextual("latent", more=" + x[L1]:x[L2]", cov_type="robust"), "linear split", MAIN),
+    "latent logistic": Kind(contextual("latent", outcome="event", family="binomial", cov_type="robust"), "logit split", MAIN),
+    "manifest ordinal": Kind(contextual("manifest", outcome="rating", family="ordinal", cov_type="robust"), "logit ordinal split", MAIN),
     "pooled": Kind(pooled("y"), "linear -effects"),
     "pooled, clustered, weighted": Kind(pooled("y", cluster="school", weights="weight"), "linear -effects -likelihood"),
     "pooled, strata": Kind(pooled("y", weights="weight", survey=STRATA), "linear -effects -likelihood"),

@@ -45,8 +45,10 @@ def pupils():
         "school_weight": rng.integers(1, 4, 20)[school],
         "se": rng.uniform(0.2, 0.7, n),
         "unseen": rng.random(n) < 0.12,  # where FIML goes without x
+        "m": 0.5 * x + effect(school, 0.7) + effect(room, 0.6) + rng.normal(size=n),
     }
-    return pd.DataFrame(columns)
+    errors = {f"e{k}": effect(school, 0.3) + effect(room, 0.3) + rng.normal(0, 0.6, n) for k in (1, 2, 3)}
+    return pd.DataFrame(columns | errors)
 
 
 def imputed(data, number):

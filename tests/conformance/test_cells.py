@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from analyses import ANALYSES, has_meaning, new_rows, result
+from analyses import ANALYSES, has_meaning, named, new_rows, result
 from kinds import KINDS, plain_case
 from numpy.testing import assert_allclose
 
@@ -29,8 +29,8 @@ def test_a_cell_has_a_result_or_a_reason(kind, analysis):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_analyses_of_one_fit_agree_with_each_other(kind):
     case = plain_case(kind)
-    fit, row = case.fit, case.fit.tidy().loc["I(v ** 2)"]
-    assert_allclose(fit.contrast("I(v ** 2)").iloc[0], row)
+    fit, row = case.fit, case.fit.tidy().loc[named(case, "I(v ** 2)")]
+    assert_allclose(fit.contrast(row.name).iloc[0], row)
     assert fit.test_terms().loc["I(v ** 2)", "p_value"] == pytest.approx(row["p_value"])
     assert_allclose(fit.parameters().loc[row.name, ["estimate", "se"]].astype(float), row[["estimate", "se"]])
 

@@ -116,42 +116,32 @@ def test_each_formula_that_an_unidentified_model_advises_is_fitted(data, formula
 
 @pytest.mark.parametrize(("outcome", "fit"), [("arm", nw.glmm), ("I(g % 7)", nw.lmm)])
 def test_an_outcome_of_groups_is_not_told_to_average_a_noisy_predictor(data, outcome, fit):
-    with pytest.raises(nw.DataError, match="Do not just average 'x'.*predicted means"):
+    with pytest.raises(nw.DataError, match="Do not just average 'x'.*nw.contextual"):
         fit(f"{outcome} ~ x + (1 | g)", data)
     with pytest.raises(nw.DataError, match="Keep one row for each group of 'g'"):
         fit(f"{outcome} ~ 1 + (1 | g)", data)
 
 
 @pytest.mark.parametrize("rated", [["x"], ["x", "v"]])
-@pytest.mark.parametrize("function", ["contextual", "lmm"])
-def test_the_advice_for_an_outcome_of_groups_recovers_the_slopes(function, rated):
-    """Three members rate each of 4,000 teams. The true means depend on each other and on z."""
-    rng, team = np.random.default_rng(0), np.arange(4000).repeat(3)
-    z, shared = rng.normal(size=(2, 4000))
-    means = {name: 0.4 * z + 0.4 * shared + rng.normal(0, 0.5, 4000) for name in rated}
-    y = sum(means.values()) + 0.5 * z + rng.normal(0, 0.5, 4000)
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_advice_for_an_outcome_of_groups_recovers_the_slopes(rated, binary):
+    """Three members rate each of 2,000 teams. The true means depend on each other and on z."""
+    rng, team = np.random.default_rng(0), np.arange(2000).repeat(3)
+    z, shared = rng.normal(size=(2, 2000))
+    means = {name: 0.4 * z + 0.4 * shared + rng.normal(0, 0.5, 2000) for name in rated}
+    y = sum(means.values()) + 0.5 * z
+    y = 1 * (y + rng.logistic(size=2000) > 0) if binary else y + rng.normal(0, 0.5, 2000)
     data = pd.DataFrame({name: mean[team] + rng.normal(size=len(team)) for name, mean in means.items()})
     data = data.assign(team=team, z=z[team], y=y[team])
     formula = f"y ~ {' + '.join(rated)} + z"
-    with pytest.raises(nw.DataError, match="constant") as error:
-        if function == "lmm":
-            nw.lmm(f"{formula} + (1 | team)", data)
-        else:
-            nw.contextual(formula, data, "team", covariate="latent")
+    with pytest.raises(nw.DataError, match="Do not just average") as error:
+        (nw.glmm if binary else nw.lmm)(f"{formula} + (1 | team)", data)
 
-    call = re.search(r"nw\.(lmm|contextual).*(fittedvalues|code\(\))", str(error.value))[0]
-    if len(rated) == 1:
-        predicted = {"x": eval(call, {"nw": nw, "data": data})}
-    else:
-        exchanged = re.sub(r"\b[xv]\b", lambda name: {"x": "v", "v": "x"}[name[0]], call)
-        parts = {"x": eval(call, {"nw": nw, "data": data}), "v": eval(exchanged, {"nw": nw, "data": data})}
-        predicted = {name: data[name] - columns[f"{name}[L1]"] for name, columns in parts.items()}
-    advised = nw.pooled(formula, data.assign(**predicted).drop_duplicates("team"))
-    averaged = nw.pooled(formula, data.groupby("team").mean())
-    truth = pd.Series(dict.fromkeys(rated, 1.0) | {"z": 0.5})
-    # The errors take the predicted means as known, so they are a little too small.
-    assert ((advised.params - truth) / advised.bse).abs().max() < 4
-    assert averaged.params["x"] < 0.75
+    advised = eval(re.search(r"nw\.contextual.*\)", str(error.value))[0], {"nw": nw, "data": data})
+    truth = pd.Series({f"{name}[L2]": 1.0 for name in rated} | {"z": 0.5})
+    assert ((advised.params - truth) / advised.bse).abs().max() < 3
+    averaged = nw.pooled(formula, data.groupby("team").mean(), "binomial" if binary else "gaussian")
+    assert averaged.params["x"] < 0.8
 
 
 def test_a_contextual_model_is_advised_formulas_that_it_fits(data):

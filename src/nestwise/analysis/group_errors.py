@@ -168,8 +168,9 @@ class _WhitenedModel:
 def _design(fit: Fitted) -> tuple[Floats, Floats]:
     """Return the columns that have a coefficient, with a constant for any cut points, and their `terms`."""
     cuts, known = positions(fit.estimate.parameters, "cut point"), np.isfinite(fit.params.to_numpy())
-    known[cuts] = False
-    x, terms = fit.fitted_columns()[:, known], np.eye(len(known))[known]
+    columns = fit.fitted_columns()
+    known &= columns.any(axis=0)  # those of cut points, and of other equations, are zero
+    x, terms = columns[:, known], np.eye(len(known))[known]
     if not cuts:
         return x, terms
     return np.column_stack([x, np.ones(len(x))]), np.vstack([terms, -np.eye(len(known))[cuts].mean(axis=0)])
@@ -182,7 +183,9 @@ def _latent_variances(fit: Fitted) -> list[float]:
     the difference of their slopes.
     """
     parameters, values = fit.estimate.parameters, np.nan_to_num(fit.estimate.values)
-    slopes = {parameters[j].variables: values[j] for j in positions(parameters, "coefficient")}
+    coefficients = positions(parameters, "coefficient")
+    final = [j for j in coefficients if parameters[j].outcome == parameters[coefficients[-1]].outcome]
+    slopes = {parameters[j].variables: values[j] for j in final}
     latent = [j for j in positions(parameters, "variance") if parameters[j].of_predictors]
     by_part: dict[int, dict[Variable, int]] = {}
     for j in latent:

@@ -43,37 +43,19 @@ def not_identified(design: ModelFrame, random: RandomPart, *, residual: bool, sp
     return DataError(message)
 
 
-def group_outcome_advice(design: ModelFrame, groups: Grouping) -> str:
-    """Say how to analyse an outcome that is constant inside the `groups`, which are on the sorted rows.
-
-    A regression on the groups' predicted means is consistent (Croon and van Veldhoven 2007), if they are
-    predicted from all of its predictors.
-    """
-    columns = list(zip(design.fixed.products, design.fixed.values.T, strict=True))
-    varying = [product for product, column in columns if not groups.fixes(column)]
-    if not varying:
+def group_outcome_advice(design: ModelFrame, groups: Grouping, family: str | None = None) -> str:
+    """Say how to analyse an outcome of a `family` that is constant inside the `groups` of the sorted rows."""
+    columns = zip(design.fixed.products, design.fixed.values.T, strict=True)
+    rated = [product_label(product) for product, column in columns if not groups.fixes(column)]
+    if not rated:
         return f"Keep one row for each group of {groups.name!r}, as with drop_duplicates, and use nw.pooled."
-    rated = [product_label(product) for product in varying]
-    advice = (
-        f"Do not just average {listing(rated, 4)} by group: a mean of a few members or ratings is noisy, "
-        "which biases its slope. Keep one row for each group, and use nw.pooled with the predicted means."
-    )
-    innermost = design.levels[-1]
-    if len(innermost) != groups.count or not set(rated) <= set(design.fixed.numeric):
-        return f"{advice} They come from a multilevel model of those predictors, given all the others."
-
-    constant = [product for product, _ in columns if product and product not in varying]
-    others = list(dict.fromkeys(":".join(variable.name for variable in product) for product in constant))
-    if len(rated) == 1:
-        intercepts = f"(1 | {'/'.join(innermost.keys)})"
-        formula = f"{rated[0]} ~ {' + '.join([*others, intercepts])}"
-        return f"{advice} They are nw.lmm({formula!r}, data).fittedvalues."
-    formula = f"{rated[-1]} ~ {' + '.join([*rated[:-1], *others])}"
-    options = f"{list(innermost.keys)}, covariate='latent', split={rated[:-1]}"
+    options = "covariate='latent'" + (f", family={family!r}" if family else "")
+    if not set(rated) <= set(design.fixed.numeric):
+        options += f", split={rated}"
+    formula = f"{design.formula.outcome} ~ {design.formula.fixed}"
     return (
-        f"{advice} Those of {rated[0]!r} are its values less the column '{rated[0]}[L1]' of "
-        f"nw.contextual({formula!r}, data, {options}).code(). For those of {rated[-1]!r}, let the two change "
-        "places."
+        f"Do not just average {listing(rated, 4)} by group: a mean of a few members or ratings is noisy, "
+        f"which biases its slope. Use nw.contextual({formula!r}, data, {groups.name.split(':')}, {options})."
     )
 
 

@@ -222,7 +222,8 @@ def _check_information(design: ModelFrame, random: RandomPart, response: Respons
         if not spread and groups.fixes(response.y):
             raise DataError(
                 f"{design.formula.outcome!r} does not vary inside any group of {groups.name!r}, so the "
-                f"variance between groups is infinite. {group_outcome_advice(design, groups)}"
+                "variance between groups is infinite. "
+                + group_outcome_advice(design, groups, response.family.name)
             )
     if not has_fast_path(design):  # that estimator has a check of its own
         return

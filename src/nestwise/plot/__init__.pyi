@@ -1,5 +1,6 @@
 from .approaches import approach_intervals as approach_intervals
 from .approaches import method_grid as method_grid
+from .contextual_diagram import path_diagram as path_diagram
 from .contextual_fits import coverage_by_clusters as coverage_by_clusters
 from .contextual_fits import level_slopes as level_slopes
 from .contextual_grid import size_grid as size_grid

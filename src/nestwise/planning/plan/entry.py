@@ -104,7 +104,7 @@ def plan(
         The least power; the largest bias, as a share of the effect; the coverage of 95% intervals.
     alpha : float
         The level of the two-sided tests.
-    covariate : {"manifest", "latent"}
+    covariate : {"manifest", "latent", "stabilised"}
         Needed if contextual.
     x_icc : two floats, optional
         If contextual, the predictor's shares of variance. By default the outcome's.
