@@ -22,7 +22,7 @@ REPLICATED = {
     "nw.pooled": partial(nw.pooled, "y ~ x"),
     "nw.pooled, logistic": partial(nw.pooled, "yes ~ x", family="binomial"),
     "nw.twostep, 10 countries": partial(nw.twostep, "y ~ x", groups="country"),
-    **{name: fit for name, fit in FITS.items() if "contextual" not in name},
+    **FITS,
 }
 LAVAAN = """
 run <- function() lavaan::sem("level: 1\\n y ~ x\\n level: 2\\n y ~ x", data, cluster = "group",

@@ -105,14 +105,16 @@ def fiml(*args, **options):
     return lambda terms, data: call(terms, data.assign(x=data["x"].mask(data["unseen"])))
 
 
-def replicated(function, formula, *args):
+def replicated(function, formula, *args, **options):
     """Give the data a jackknife of the regions as replicate weights."""
 
     def call(terms, data):
         left_in = 1 - pd.get_dummies(data["region"], "without")
         weights = left_in.mul(data["weight"] / (1 - 1 / left_in.shape[1]), axis=0)
         survey = nw.Survey(replicates=weights.columns, method="jk1")
-        return function(formula.format(terms), data.assign(**weights), *args, weights="weight", survey=survey)
+        return function(
+            formula.format(terms), data.assign(**weights), *args, weights="weight", survey=survey, **options
+        )
 
     return call
 
@@ -148,6 +150,7 @@ KINDS = {
     "lmm, unstructured": Kind(model(nw.lmm, "y ~ {}", correlation="unstructured(visit | room)"), "linear visits -effects"),
     "lmm, strata": Kind(lmm(SLOPE, survey=STRATA), "linear -likelihood"),
     "lmm, replicates": Kind(replicated(nw.lmm, "y ~ {} + " + SCHOOL), "linear -likelihood"),
+    "latent, replicates": Kind(replicated(nw.contextual, "y ~ {}", "school", covariate="latent", split="x"), "linear split -likelihood", MAIN),
     "logistic, REML": Kind(glmm("event", SCHOOL, reml=True), "logit"),
     "logistic, replicates": Kind(replicated(nw.glmm, "event ~ {} + " + SCHOOL), "logit -likelihood"),
     "logistic": Kind(glmm("event", SCHOOL), "logit"),

@@ -16,6 +16,9 @@ SIZES = {"population_sizes": {"school": 60}}
 # Each row's fixed terms, random terms and options.
 ROWS = {
     "Sampling weights": ("x", "", {"weights": "weight"}),
+    "survey": ("x", "", {"survey": nw.Survey(strata="stratum", psu="school")}),
+    "correlation and variance": ("x", "", {"correlation": "ar1(visit | room)", "variance": "~ v"}),
+    "reml=True": ("x", "", {"reml": True}),
     "Three levels": ("x", "(1 | school/room)", {}),
     "Interactions with a group-level moderator": ("x * z", "", {}),
     "Interactions of two individual-level predictors": ("x * v", "", {}),

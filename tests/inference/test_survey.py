@@ -1,5 +1,6 @@
 """Survey designs against R's survey package, and against refits by hand in the models that it lacks."""
 
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -30,13 +31,20 @@ MODELS = {
     "logistic": partial(nw.glmm, "event ~ x + (1 | unit)"),
     "restricted": partial(nw.glmm, "event ~ x + (1 | unit)", reml=True),
     "counts": partial(nw.glmm, "count ~ x + (1 | unit/kind)", family="poisson"),
+    "manifest": partial(nw.contextual, "y ~ x", groups="unit", covariate="manifest"),
+    "manifest counts": partial(
+        nw.contextual, "count ~ x", groups="unit", covariate="manifest", family="poisson"
+    ),
+    "latent": partial(nw.contextual, "y ~ m", groups="unit", covariate="latent"),
+    "mediation": partial(nw.contextual, ["m ~ x", "y ~ m + x"], groups="unit", covariate="manifest"),
     "pooled ordinal": partial(nw.pooled, "I(count.clip(0, 2)) ~ x", family="ordinal"),
 }
 
 
 @pytest.fixture(scope="module")
 def sample():
-    return pd.read_csv(Path(__file__).parents[1] / "oracles" / "survey.csv").sample(frac=1, random_state=1)
+    rows = pd.read_csv(Path(__file__).parents[1] / "oracles" / "survey.csv").sample(frac=1, random_state=1)
+    return rows.assign(m=rows["count"] + np.sin(rows["unit"]))
 
 
 def replicated(sample, oracle, name):
@@ -73,7 +81,7 @@ def test_replicates_are_fits_with_each_replicate_s_weights(sample, oracle, model
         MODELS[model](data, weights="w", survey=survey),
         partial(MODELS[model], data, cov_type="robust"),
     )
-    with pytest.warns() if "(" in fit.formula.partition("~")[2] else np.errstate():  # of few clusters
+    with warnings.catch_warnings(action="ignore", category=nw.NestwiseWarning):  # of few clusters
         assert_allclose(plain(weights="w").estimate.values, fit.estimate.values)
         shifts = (
             np.array([plain(weights=name).estimate.values for name in survey.replicates])
@@ -83,6 +91,18 @@ def test_replicates_are_fits_with_each_replicate_s_weights(sample, oracle, model
     assert_allclose(np.sqrt(fit.uncertainty.cov.diagonal()), by_hand, rtol=0.01, atol=2e-4)
     linearised = MODELS[model](data, weights="w", survey=survey, cov_type="robust")
     assert_allclose(linearised.bse, MODELS[model](data, weights="w", survey=PAIRED).bse, rtol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["manifest", "latent"])
+def test_standardised_slopes_have_the_design_s_errors(sample, oracle, model):
+    data, survey = replicated(sample, oracle, "fay")
+    fit = MODELS[model](data, weights="w", survey=survey)
+    shifts = [MODELS[model](data, weights=name).standardized - fit.standardized for name in survey.replicates]
+    assert_allclose(
+        fit.standardized_intervals()["se"], np.sqrt(np.mean(np.square(shifts), axis=0)) / 0.5, rtol=1e-3
+    )
+    by_unit, plain = (MODELS[model](data, weights="w", survey=own) for own in (nw.Survey(psu="unit"), None))
+    assert_allclose(by_unit.standardized_intervals(), plain.standardized_intervals(), rtol=1e-3)
 
 
 def test_a_replicate_that_varies_inside_a_cluster_is_divided_between_the_levels(sample, oracle):

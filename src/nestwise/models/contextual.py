@@ -18,6 +18,8 @@ from nestwise.design.nesting import check_levels
 from nestwise.design.outcomes import code_response
 from nestwise.design.population_sizes import PopulationSizes
 from nestwise.design.splitting import entangled_terms, split_terms
+from nestwise.design.survey import Survey, design_cov_type
+from nestwise.design.survey_columns import with_survey
 from nestwise.design.weights import GroupWeights, WeightColumns
 from nestwise.errors import DataError, UsageError, caution, choose, listing
 from nestwise.estimators.estimate import Estimate, NoEstimate
@@ -48,10 +50,11 @@ def contextual(
     *,
     covariate: str,
     split: str | Sequence[str] | None = None,
-    cov_type: str = "jackknife",
+    cov_type: str | None = None,
     weights: str | None = None,
     group_weights: GroupWeights = None,
     scale_weights: bool = True,
+    survey: Survey | None = None,
     missing: str = "drop",
     population_sizes: Mapping[str, str | float] | None = None,
     items: Mapping[str, Sequence[str]] | None = None,
@@ -80,11 +83,11 @@ def contextual(
         The terms to split into ``x[L1]``, ``x[L2]`` and ``x[L3]``, from the individual up. By default,
         every numeric term that varies inside top-level clusters, unless it is computed from one that is.
     cov_type : {"jackknife", "robust", "model", "cr2"}
-        One top-level cluster out with t tests, which holds its coverage with few clusters; Mplus's MLR; the
+        By default one top-level cluster out, with t tests that hold with few clusters; Mplus's MLR; the
         model's own, as in `lmm` if manifest and from the observed information if latent; or, if manifest, the
         bias-reduced sandwich.
-    weights, group_weights, scale_weights
-        Sampling weights at each level, as in `lmm`.
+    weights, group_weights, scale_weights, survey
+        Sampling weights at each level, and the sample's design, as in `lmm`.
     missing : {"drop", "fiml"}
         Whether a row that lacks the outcome or a split term is dropped, or gives the latent model the values
         that it has (full-information maximum likelihood). A row that lacks any other term is dropped.
@@ -109,7 +112,11 @@ def contextual(
     {'Intercept': 5.28, 'gcsescore[L1]': 2.45, 'gcsescore[L2]': 2.76, 'gcsescore[L3]': 2.36}
     """
     choose("covariate", covariate, COVARIATES)
-    choose("cov_type", cov_type, ManifestModel.cov_types)
+    if survey is None:
+        cov_type = "jackknife" if cov_type is None else cov_type
+        choose("cov_type", cov_type, ManifestModel.cov_types)
+    else:
+        cov_type = design_cov_type(survey, cov_type)
     choose("missing", missing, ("drop", "fiml"))
     distribution = _family(family, link)
     scales, groups = Items.of(items, data), names_of(groups)
@@ -137,6 +144,7 @@ def contextual(
     else:
         design = build(data)
         split = split_terms(design, split)
+    design = with_survey(design, data, survey, weights)
     if sizes.gave and not split:
         raise DataError("population_sizes applies to the means of split terms, but no term is split.")
     response = None if distribution is None else code_response(design, distribution)
@@ -301,7 +309,7 @@ def _on_boundary(divided: SplitDesign, model: ContextualModel, estimate: Estimat
 
 
 def _check_errors(model: ContextualModel, cov_type: str) -> None:
-    if cov_type not in model.cov_types:
+    if cov_type == "cr2" and cov_type not in model.cov_types:
         raise UsageError(
             f"cov_type={cov_type!r} corrects the residuals of one regression on observed columns of the "
             "rows, so it cannot serve items, several equations or an outcome of groups. The default "
@@ -319,7 +327,7 @@ def _check_options(covariate: str, cov_type: str, missing: str, weighted: bool, 
         raise UsageError(
             "population_sizes needs covariate='latent': the manifest model takes every member as sampled."
         )
-    if covariate != "manifest" and cov_type not in LatentModel.cov_types:
+    if covariate != "manifest" and cov_type == "cr2":
         raise UsageError(
             f"cov_type={cov_type!r} needs covariate='manifest': it corrects a regression on observed "
             "columns, and a latent slope is a ratio of estimated covariances. The default jackknife allows "

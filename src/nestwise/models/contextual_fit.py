@@ -130,7 +130,8 @@ class ContextualFit(MixedFit):
         """Return `standardized` in the columns of `tidy`, with errors that allow for the estimated SDs.
 
         They are the jackknife's, whatever the `cov_type`. It leaves out each top-level cluster or, of more
-        than 100, each hundredth. A slope that is undefined without some cluster has no interval.
+        than 100, each hundredth. A slope that is undefined without some cluster has no interval. With a
+        survey, they come from its replicates, or from a jackknife of its primary units.
         """
         each = self.single_fits
         found = tuple(standardized_uncertainty(fit.model, fit.standardized.to_numpy()) for fit in each)

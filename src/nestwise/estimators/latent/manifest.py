@@ -4,6 +4,7 @@ With many groups, main effects and random intercepts, three steps of the linear 
 statistics and not its rows. They give the numbers of `LinearModel`, up to ten times as fast.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, cast
@@ -22,6 +23,7 @@ from nestwise.estimators.latent.working import working_model
 from nestwise.estimators.linear.estimator import LinearModel
 from nestwise.estimators.parameters import Parameters
 from nestwise.estimators.quadrature.model import QuadratureModel
+from nestwise.inference.survey import Weights
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.symmetric import square_root
@@ -113,6 +115,13 @@ class ManifestFamilyModel(ObservedMeans, QuadratureModel):
             rows, rows.summarised(), self.terms, self.parameters, self.z, self.family, self.offset
         )
         return model.with_points(self.n_quad)
+
+    def with_weights(self, weights: Weights) -> Self:
+        """The observed means are weighted, so the rows are split anew."""
+        return replace(self, rows=self.rows.with_weights(weights)).with_outcome(self.y)
+
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
+        return Model.reweighted(self, estimate, weights)
 
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
         return (
@@ -208,6 +217,11 @@ class ManifestModel(ObservedMeans, LinearModel):
         if outcomes.ndim > 2:
             return Model.refit(self, outcomes, cov_type)
         return super().refit(outcomes, cov_type)
+
+    def with_weights(self, weights: Weights) -> Self:
+        """The observed means are weighted, so the rows are split anew."""
+        rows = self.rows.with_weights(weights)
+        return self.of(rows, rows.summarised(), self.terms, self.parameters, self.z)
 
     def only(self, clusters: np.ndarray) -> Self:
         """Return the same model on the rows of the `clusters` that are marked."""
