@@ -255,13 +255,22 @@ def _on_terms(divided: SplitDesign, model: ContextualModel) -> tuple[str, ...]:
 
 
 def _on_two_values(divided: SplitDesign, scales: Items) -> tuple[str, ...]:
-    outcome, y = divided.constructs[-1], divided.rows.table[:, -1]
-    if outcome in scales.names or not ((y == y.min()) | (y == y.max())).all():
-        return ()
-    return caution(
-        f"{outcome!r} has only two values, and was fitted as linear, so its slopes are differences in a "
-        "probability. For odds ratios give family='binomial'. To keep this fit, give family='gaussian'."
-    )
+    """Say which outcomes were fitted as linear though they have two values."""
+    notes: tuple[str, ...] = ()
+    for construct in map(divided.construct_of, divided.equations.each):
+        outcome, y = divided.constructs[construct], divided.rows.table[:, divided.p + construct]
+        if divided.design.seen is not None:
+            y = y[divided.design.seen[:, construct]]
+        if outcome in scales.names or not ((y == y.min()) | (y == y.max())).all():
+            continue
+        remedy = "For odds ratios give family='binomial'."
+        if construct < len(divided.split):
+            remedy = "A family belongs to the final outcome only."
+        notes += caution(
+            f"{outcome!r} has only two values, and was fitted as linear, so its slopes are differences in a "
+            f"probability. {remedy} To keep this fit, give family='gaussian'."
+        )
+    return notes
 
 
 def _on_loadings(fit: SystemFit) -> tuple[str, ...]:

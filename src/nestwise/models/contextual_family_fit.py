@@ -25,9 +25,6 @@ class ManifestFamilyFit(GeneralisedMixedFit, ImpliedVariancesFit):
     def fitted_columns(self) -> Floats:
         return self.model.x
 
-    def new_columns(self, frame: pd.DataFrame) -> Floats:
-        return np.pad(super().new_columns(frame), ((0, 0), (0, self.response.family.n_cuts)))
-
     def _check_outcomes(self, outcomes: Floats) -> None:
         super()._check_outcomes(outcomes if outcomes.ndim == 2 else outcomes[..., -1])
 

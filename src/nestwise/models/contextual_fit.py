@@ -191,13 +191,24 @@ class ContextualFit(MixedFit):
         return added
 
     def fitted_columns(self) -> Floats:
-        return np.column_stack(self.model.terms.columns(self._fitted_main_columns()))
+        return self._coded(self._fitted_main_columns())
 
     def columns_read(self, effects: bool) -> list[str]:
         return [*super().columns_read(effects), *self.design.levels[-1].keys]
 
     def new_columns(self, frame: pd.DataFrame) -> Floats:
-        return np.column_stack(self.model.terms.columns(self._new_main_columns(frame)))
+        return self._coded(self._new_main_columns(frame))
+
+    def moved_columns(self, frame: pd.DataFrame) -> Floats:
+        """A change of a split predictor goes to its lowest part at which it and the outcome both vary."""
+        main, p = self._new_main_columns(frame), self.model.terms.p
+        levels = self._split[0].sample.levels[p:]
+        for predictor, lowest in enumerate(np.maximum(levels[:-1], levels[-1]).tolist()):
+            first = p + 3 * predictor
+            for column in range(first, first + lowest):
+                change = main[column] - np.resize(self._fitted_main_columns()[column], len(frame))
+                main[first + lowest] = main[first + lowest] + change
+        return self._coded(main)
 
     def effect_columns(self, frame: pd.DataFrame) -> list[Floats]:
         written, terms = super().effect_columns(frame), self.model.terms
@@ -258,6 +269,11 @@ class ContextualFit(MixedFit):
         if not self.model.terms.slopes:  # which saves predicting the latent parts
             return self.random.z
         return self.model.terms.random_columns(self._fitted_main_columns(), self.random.z)
+
+    def _coded(self, main: list[Floats]) -> Floats:
+        """Return the coefficients' columns. Those of earlier equations, and of any cut points, are zero."""
+        own, zero, count = self.model.terms.columns(main), np.zeros(len(main[0])), len(self._coefficients)
+        return np.column_stack([*[zero] * (count - len(own)), *own, *[zero] * (len(self.params) - count)])
 
     def _fitted_main_columns(self) -> list[Floats]:
         (split, own), rows = self._split, self._rows

@@ -158,12 +158,6 @@ class SystemFit(ImpliedVariancesFit):
         """Return ``predict(data, effects=False)`` with its interval, as `Fit.predict_interval` does."""
         return super().predict_interval(self.single_fits[0]._scored(data), alpha, kind)
 
-    def fitted_columns(self) -> Floats:
-        return self._padded(super().fitted_columns())
-
-    def new_columns(self, frame: pd.DataFrame) -> Floats:
-        return self._padded(super().new_columns(frame))
-
     @cached_property
     def effects_cov(self) -> Floats:
         sources = self._described.sources
@@ -345,11 +339,6 @@ class SystemFit(ImpliedVariancesFit):
             raise NotApplicable(
                 "This fit has no items. Give them as in items={'climate': ['c1', 'c2', 'c3']}."
             )
-
-    def _padded(self, columns: Floats) -> Floats:
-        """Add zeros for the coefficients of the earlier equations, and for any cut points."""
-        before = self.system.layout.at.coefficients.stop - columns.shape[1]
-        return np.pad(columns, ((0, 0), (before, len(self.params) - before - columns.shape[1])))
 
     def _scored(self, data: pd.DataFrame | None) -> pd.DataFrame | None:
         """Give new rows the score of each split construct whose items they have."""

@@ -186,6 +186,24 @@ def test_a_linear_fit_of_two_values_says_so():
     with pytest.warns(nw.NestwiseWarning, match="family='binomial'"):
         fitted("event ~ x")
     fitted("event ~ x", family="gaussian")
+    with pytest.warns(nw.NestwiseWarning, match="'event' has only two values.*final outcome only"):
+        fitted(["event ~ x", "m ~ event"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "groups", "name", "part"),
+    [
+        ("t2 ~ x", "room", "x", "x[L2]"),
+        ("t3 ~ x", THREE, "x", "x[L3]"),
+        ("y ~ m2", THREE, "m2", "m2[L2]"),
+        ("t2 ~ x", THREE, "x", "x[L2]"),
+        (["m2 ~ x", "y ~ m2"], "room", "m2", "y ~ m2[L2]"),
+        (["m2 ~ x", "y ~ m2"], THREE, "m2", "y ~ m2[L2]"),
+    ],
+)
+def test_the_average_slope_is_that_of_the_lowest_part_which_has_one(formula, groups, name, part):
+    fit, columns = fitted(formula, groups=groups), ["estimate", "se"]
+    assert_allclose(fit.slopes(name).iloc[0][columns], fit.tidy().loc[part, columns], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
