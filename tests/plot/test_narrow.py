@@ -13,6 +13,15 @@ def test_a_simple_figure_gets_a_narrow_version_and_keeps_its_size():
     assert list(fig.get_size_inches()) == [6.6, 3.3]
 
 
+def test_panels_that_collide_side_by_side_are_stacked_and_put_back():
+    fig, axes = plt.subplots(1, 2, figsize=(6.6, 3), layout="constrained")
+    for ax in axes:
+        ax.set_title("A title that needs half of a page")
+    height, width, _ = plt.imread(io.BytesIO(narrow_png(fig))).shape
+    fig.draw_without_rendering()
+    assert height > width and axes[0].get_position().x1 < axes[1].get_position().x0
+
+
 @pytest.mark.parametrize(
     "crowd",
     [

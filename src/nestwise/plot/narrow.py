@@ -3,6 +3,8 @@
 import io
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -20,15 +22,48 @@ _DPI = 200
 def narrow_png(fig: Figure) -> bytes | None:
     """Return the figure at a phone's width, or None if it is that narrow already or does not fit in it.
 
-    It fits if no lettering leaves the canvas or runs into other lettering. The figure keeps its size.
+    It fits if no lettering leaves the canvas or runs into other lettering. Two or three panels that do not
+    fit side by side are put one above the other. The figure keeps its size and layout.
     """
-    size, dpi, canvas = fig.get_size_inches(), fig.dpi, fig.canvas
-    panels = [ax for ax in fig.axes if ax.get_position().width > 0.08]  # not a colour bar
-    widths = [ax.get_position().width * WIDTH for ax in panels]
-    if size[0] <= WIDTH or fig.get_layout_engine() is None or min(widths, default=0) < _LEAST_PANEL:
+    width, height = fig.get_size_inches()
+    if width <= WIDTH or fig.get_layout_engine() is None:
         return None
+    panels = [ax for ax in fig.axes if ax.get_position().width > 0.08]  # not a colour bar
+    narrowest = min((ax.get_position().width * WIDTH for ax in panels), default=0)
+    png = _drawn(fig, height * (WIDTH / width) ** 0.25) if narrowest >= _LEAST_PANEL else None
+    if png is None and _can_stack(fig):
+        with _stacked(fig):
+            png = _drawn(fig, 0.85 * height * len(fig.axes))
+    return png
+
+
+def _can_stack(fig: Figure) -> bool:
+    """Tell whether the figure is one short row of panels, each with a vertical axis of its own."""
+    grids = {ax.get_gridspec() for ax in fig.axes}
+    if len(fig.axes) not in (2, 3) or len(grids) > 1:
+        return False
+    grid, first = grids.pop(), fig.axes[0]
+    shared = len(first.get_shared_y_axes().get_siblings(first)) > 1
+    return grid is not None and grid.get_geometry() == (1, len(fig.axes)) and not shared
+
+
+@contextmanager
+def _stacked(fig: Figure) -> Iterator[None]:
+    places: list[Any] = [ax.get_subplotspec() for ax in fig.axes]
+    column = fig.add_gridspec(len(fig.axes), 1)
+    for row, ax in enumerate(fig.axes):
+        ax.set_subplotspec(column[row])
     try:
-        fig.set_size_inches(WIDTH, size[1] * (WIDTH / size[0]) ** 0.25, forward=False)
+        yield
+    finally:
+        for ax, place in zip(fig.axes, places, strict=True):
+            ax.set_subplotspec(place)
+
+
+def _drawn(fig: Figure, height: float) -> bytes | None:
+    size, dpi, canvas = fig.get_size_inches(), fig.dpi, fig.canvas
+    try:
+        fig.set_size_inches(WIDTH, height, forward=False)
         fig.set_dpi(_DPI)
         agg = FigureCanvasAgg(fig)
         with warnings.catch_warnings(record=True) as complaints:  # such as a layout that has no room
