@@ -5,10 +5,14 @@ BOOK ?= _build/html
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 
-.PHONY: book lab test test-lowest test-book lint bench install lock
+.PHONY: book pdf lab test test-lowest test-book lint bench install lock
 
 book: $(VENV)/.installed
 	$(BIN)/nestwise build $(ARGS)
+
+# The book, and all of it as _build/html/downloads/nestwise.pdf. Needs chromium or Chrome on the PATH.
+pdf: $(VENV)/.installed-pdf
+	$(BIN)/nestwise build --pdf $(ARGS)
 
 lab: $(VENV)/.installed-lab
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m jupyterlab --notebook-dir . notebooks/clustering.ipynb $(ARGS)
@@ -48,6 +52,10 @@ $(VENV)/.installed: requirements.lock pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed requirements-dev.lock
 	$(INSTALL) --requirement requirements-dev.lock
+	touch $@
+
+$(VENV)/.installed-pdf: $(VENV)/.installed requirements-dev.lock
+	$(filter-out --no-deps,$(INSTALL)) --constraint requirements-dev.lock playwright pypdf
 	touch $@
 
 $(VENV)/.installed-lab: $(VENV)/.installed

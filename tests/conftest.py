@@ -10,6 +10,9 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+from nestwise.studies.conclusions import CONCLUSIONS
+from nestwise.studies.readings import READINGS
+
 HERE = Path(__file__).parent
 
 os.environ["NESTWISE_COMPILE"] = "1"  # the tests are of the machine code, whatever the cache holds
@@ -77,28 +80,16 @@ def close_figures():
 
 
 @pytest.fixture(scope="session")
-def audit_causes():
-    """Check one paper's rows of the scorecard against the table of its readings."""
-    openings = {
-        "Agrees under": {"reproduced"},
-        "Within the noise, but inconclusive, under": {"inconclusive"},
-        "It still differs under": {"differs"},
-        "It goes away, but at the cost of more rows than are gained, under": {"reproduced", "inconclusive"},
-    }
+def audit_rows():
+    """Check a paper's scorecard: every row has a reason in words, and every conclusion has its rows."""
 
-    def audit(rows, found):
-        assert (rows["cause"].fillna("").ne("") == rows["verdict"].eq("differs")).all()
-        for row in rows[rows["verdict"] == "differs"].itertuples():
-            own = found[(found["claim"] == row.claim) & found["changed"]]
-            shown, named = dict(zip(own["reading"], own["verdict"], strict=True)), set()
-            assert row.claim in set(found["claim"]) and row.cause.startswith(
-                ("Agrees", "Within", "Unexplained")
-            )
-            for opening, verdicts in openings.items():
-                for names in re.findall(f"{opening}: (.*?)\\.", re.sub(r" \(.*?\)", "", row.cause)):
-                    named.update(names.split("; "))
-                    assert {shown.get(name) for name in names.split("; ")} <= verdicts, row.claim
-            owed = {"reproduced", "inconclusive", *["differs"] * row.cause.startswith("Unexplained")}
-            assert named == {name for name in shown if shown[name] in owed}, row.claim
+    def audit(card):
+        rows = card.table()
+        reasons = {*rows["reason"], *(claim.cause.reason for claim in card.claims.values())}
+        assert all(len(re.findall(r"\.(?: [A-Z]|$)", reason)) in (1, 2) for reason in reasons)
+        assert (rows["cause"].ne("") == rows["verdict"].eq("differs")).all()
+        assert {claim.cause.reading for claim in card.claims.values()} <= {"", *READINGS[card.paper]}
+        for text, names in CONCLUSIONS[card.paper].items():
+            assert rows["conclusion"].eq(text).sum() >= len(names), text
 
     return audit

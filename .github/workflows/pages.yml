@@ -1,4 +1,4 @@
-# Builds the book at full size and publishes it. In the repository's settings, set Pages > Source to "GitHub Actions".
+# Builds the book at full size and publishes it, with its PDF. In the repository's settings, set Pages > Source to "GitHub Actions".
 name: Publish the book
 
 on:
@@ -16,7 +16,9 @@ concurrency:
 jobs:
   build:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
+    permissions:
+      contents: write  # for the branch launch
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
@@ -24,7 +26,17 @@ jobs:
           python-version: "3.12"
           cache: pip
           cache-dependency-path: requirements.lock
-      - run: make book
+      - run: make pdf ARGS="--repository $GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+      - name: Replace the branch from which Binder and Colab open the notebooks
+        working-directory: _build/launch
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          git init --quiet --initial-branch launch
+          git add --all
+          git -c user.name="github-actions[bot]" -c user.email="github-actions[bot]@users.noreply.github.com" \
+            commit --quiet --message "The notebooks of $GITHUB_SHA"
+          git push --force "https://x-access-token:$TOKEN@github.com/$GITHUB_REPOSITORY" launch
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html

@@ -66,6 +66,11 @@ def main() -> None:
     metavar="FOLDER",
     help="Build the edition that `nestwise copy` started there.  [default: the current folder if it is one]",
 )
+@click.option("--pdf", is_flag=True, help="Also print the whole book as one PDF. Needs chromium.")
+@click.option(
+    "--repository", metavar="URL", help="The book's repository on GitHub. Adds buttons for Binder and Colab."
+)
+@click.option("--site", metavar="URL", help="Where the book is served.  [default: that repository's Pages]")
 def build(
     out: Path,
     workers: int | None,
@@ -74,18 +79,28 @@ def build(
     seed: int | None,
     only: tuple[str, ...],
     source: Path | None,
+    pdf: bool,
+    repository: str | None,
+    site: str | None,
 ) -> None:
     """Run the notebooks and render the book."""
     from nestwise.publish import book
     from nestwise.publish.execution import Executor
+    from nestwise.publish.launch import Repository
+    from nestwise.publish.pdf import PDF_FILE
     from nestwise.publish.sources import default_source
 
+    if site and not repository:
+        raise click.UsageError("--site needs --repository: only the notebooks for Binder and Colab use it.")
+    home = Repository.at(repository, site) if repository else None
     values = {name: value for name, value in {"reps": reps, "seed": seed}.items() if value is not None}
     executor = Executor(out / "store", workers, scheduler)
     try:
-        page = book.build(source or default_source(), out, values, only, executor)
+        page = book.build(source or default_source(), out, values, only, executor, home, pdf)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Finished work is kept: the same command goes on from here.") from None
+    if pdf:
+        click.echo(f"The PDF is {page.resolve().with_name('downloads') / PDF_FILE}")
     click.echo(f"The book is ready. Open {page.resolve()}")
 
 

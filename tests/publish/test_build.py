@@ -1,6 +1,8 @@
 """Builds of a tiny book, whose notebooks log each run. Most skip Sphinx, which takes seconds."""
 
+import re
 import shutil
+from urllib.parse import unquote
 
 import nbformat
 import pytest
@@ -52,6 +54,7 @@ def built(tmp_path_factory, write_notebook, command):
     write_notebook(
         source / "notebooks/study.ipynb",
         ("markdown", "# Study\n\nFirst words. Back to [the start](start.ipynb)."),
+        ("markdown answer", "> **Short answer.** Two."),
         ("code parameters", "reps: int = 1000  # how many | <b>"),
         ("code", OPENING + STUDY),
         ("markdown exercise", "**Exercise 1.** Add $1 + 1$."),
@@ -114,6 +117,8 @@ def test_a_page_has_alt_text_folded_solutions_and_downloads(built):
     assert (
         study.select_one(".nw-exercise .math") and "it is 2" in study.select_one("details.nw-solution").text
     )
+    assert "Short answer" in study.select_one("details:not([open]) blockquote").text
+    assert "mybinder" not in (built / "_build/html/notebooks/study.html").read_text("utf-8")
     links = [built / "_build/html/notebooks" / a["href"] for a in study.select("a[download]")]
     full, student, pack, table = links
     assert (full.name, student.name, pack.is_file()) == ("study-with-solutions.ipynb", "study.ipynb", True)
@@ -191,6 +196,22 @@ def test_only_gives_a_book_that_opens_on_that_notebook(rebuild, tmp_path):
     assert "Back to the start." in page(tmp_path / "copy", "notebooks/study.html").text
 
 
+def test_a_repository_gives_buttons_to_notebooks_that_install_from_the_site(rebuild, tmp_path):
+    result, ran = rebuild("--repository", "https://github.com/ann/book", render=True)
+    assert (result.exit_code, ran) == (0, [])
+    out = tmp_path / "copy/_build"
+    study = BeautifulSoup((out / "html/notebooks/study.html").read_text("utf-8"), "html.parser")
+    assert {link["href"] for link in study.select(".dropdown-launch-buttons a")} == {
+        "https://mybinder.org/v2/gh/ann/book/launch?urlpath=lab/tree/notebooks/study.ipynb",
+        "https://colab.research.google.com/github/ann/book/blob/launch/notebooks/study.ipynb",
+    }
+    for path in ("launch/notebooks/study.ipynb", "html/downloads/study-with-solutions.ipynb"):
+        first = nbformat.read(out / path, 4).cells[0].source
+        (wheel,) = re.findall(r'"https://ann.github.io/book/(.*)"', first)
+        assert (out / "html" / unquote(wheel)).is_file()
+    assert (out / "launch" / (out / "launch/requirements.txt").read_text().strip()).is_file()
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -198,6 +219,8 @@ def test_only_gives_a_book_that_opens_on_that_notebook(rebuild, tmp_path):
         (["--out", "."], "is an input"),
         (["--out", "book/site"], "among the book's sources"),
         (["--source", "book"], "lacks _toc.yml"),
+        (["--repository", "ann/book"], "must look like https://github.com/OWNER/NAME"),
+        (["--site", "https://example.org"], "needs --repository"),
         (["--reps", "0"], "not in the range"),
     ],
 )

@@ -80,6 +80,14 @@ def test_every_link_of_a_student_notebook_leads_to_a_file_of_the_pack(pack):
     assert "book/reference/data-sources.md" in targets and targets <= set(pack)
 
 
+def test_the_pack_opens_on_its_pages_in_the_books_order_and_gives_its_size(pack, edition):
+    (listing,) = notebook(pack["contents.ipynb"]).cells
+    links = re.findall(r"\]\((.+)\)", listing.source)
+    assert links == [*Contents(edition).pages, f"{PROBLEMS}/schools.ipynb"]
+    assert b'"contents.ipynb"' in pack["start.py"] and listing.source.encode() in pack["README.md"]
+    assert b" GB" in pack["README.md"]
+
+
 def test_a_student_meets_the_answer_and_the_plotting_code_folded(pack):
     lesson = notebook(pack["notebooks/clustering.ipynb"])
     (answer,) = (cell.source for cell in lesson.cells if "Short answer" in cell.source)

@@ -13,14 +13,17 @@ NOTEBOOKS = sorted(resource("notebooks").glob("*.ipynb")) + sorted(
 # A chapter that reports a study may also use the modules that lay out and judge that study's results.
 # They serve that chapter alone, and change with it. No lesson, report or explorer belongs in this table.
 STUDY_MODULES = {
-    "contextual": ["contextual", "readings"],
+    "contextual": ["contextual"],
+    "contextual-readings": ["contextual", "readings"],
     "contextual-beyond": ["contextual"],
     "contextual-sampled": ["contextual.sampling"],
     "contextual-slopes": ["contextual.moderation"],
-    "sparse": ["sparse", "readings"],
+    "sparse": ["sparse"],
+    "sparse-readings": ["sparse", "readings"],
     "sparse-beyond": ["sparse"],
     "sparse-outcomes": ["sparse.outcomes", "contextual.tables.with_error"],
-    "twostep": ["twostep", "readings"],
+    "twostep": ["twostep"],
+    "twostep-readings": ["twostep", "readings"],
     "twostep-beyond": ["twostep"],
     "twostep-repeated": ["twostep", "contextual.tables.with_error"],
     "intervals": ["intervals"],

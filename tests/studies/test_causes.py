@@ -1,30 +1,41 @@
-"""A cause says what the readings showed on its row, and nothing else."""
+"""A row that differs has a reason in words, and the readings say what became of its cause."""
 
 import pandas as pd
 import pytest
 
 from nestwise.plot.readings import reading_grid
+from nestwise.studies import causes, conclusions
+from nestwise.studies.causes import Cause
 from nestwise.studies.readings import history
 from nestwise.studies.rule import number
 from nestwise.studies.scorecard import Claim, Rerun, Scorecard
 
 MAIN = {"a": (2, 0), "b": (1, 0), "c": (1, 0), "d": (3, 0)}  # a value and its error; the paper has 1
+EDGES = Cause("Edges", "Fits were left out.", "boundary dropped")
 
 
-def card_of(readings, paper_mcse=0.0):
+def card_of(readings, cause=EDGES):
+    """Row a has the `cause`, and row d none."""
     claims = [
-        Claim(k, "Table 1", k, "1.00", lambda run, k=k: number("1.00", *run[k], paper_mcse * (k == "a")))
+        Claim(
+            k,
+            "Table 1",
+            k,
+            "1.00",
+            lambda run, k=k: number("1.00", *run[k], 0),
+            cause=cause if k in "ab" else causes.UNKNOWN,
+        )
         for k in MAIN
     ]
     return Scorecard("sparse", True, claims, MAIN, readings)
 
 
-def reading(every_claim=True, precise=None, parts=(), **changes):
-    return Rerun(lambda: MAIN | changes, every_claim, parts, precise)
+def reading(every_claim=True, precise=None, **changes):
+    return Rerun(lambda: MAIN | changes, every_claim, (), precise)
 
 
-def cause(card, claim):
-    return card.table().set_index("claim").loc[claim, "cause"]
+def evidence(card):
+    return causes.evidence(card.readings())
 
 
 @pytest.fixture
@@ -39,65 +50,69 @@ def card():
     )
 
 
-def test_a_cause_names_the_readings_that_change_its_row_with_their_price(card, audit_causes):
-    audit_causes(card.table(), card.readings())
-    assert card.table()["verdict"].tolist() == ["differs", "reproduced", "reproduced", "differs"]
-    assert cause(card, "a") == (
-        "Agrees under: boundary dropped (makes 1 other row differ). Under “boundary dropped” we find 1."
-    )
-    assert cause(card, "d") == (
-        "Unexplained. It still differs under: boundary dropped; algebra. Under “algebra” we find 2.5: it is "
-        "not our noise. It goes away, but at the cost of more rows than are gained, under: covariance free "
-        "(makes 2 other rows differ)."
-    )
-    assert list(card.under["algebra"]) == ["d"]  # the first list settled the other
+def test_the_rows_are_the_same_with_and_without_readings(card):
+    rows = card_of({}).table()
+    pd.testing.assert_frame_equal(rows, card.table())
+    assert rows["verdict"].tolist() == ["differs", "reproduced", "reproduced", "differs"]
+    assert rows["cause"].tolist() == ["Edges", "", "", "Unexplained"]
+    assert rows["reason"][0] == "Fits were left out." and rows["reason"].str.endswith(".").all()
 
 
-@pytest.mark.parametrize("guess", ["Agrees under: 15 points.", "Probably the software.", ""])
-def test_the_audit_refuses_a_cause_that_no_run_supports(card, audit_causes, guess):
-    rows = card.table()
-    rows.loc[0, "cause"] = guess
-    with pytest.raises(AssertionError):
-        audit_causes(rows, card.readings())
+def test_a_reading_that_fits_counts_only_for_the_cause_that_we_propose(card):
+    found = card.readings()
+    assert card.under["covariance free"]["d"].verdict == "reproduced"
+    assert found.loc[found["explains"], ["claim", "reading"]].to_numpy().tolist() == [
+        ["a", "boundary dropped"]
+    ]
+    assert "cause for 1**" in card.tally() and "**1 unexplained**" in card.tally()
 
 
-def test_a_row_that_no_reading_changes_says_so():
-    card = card_of({"15 points": reading(a=(1, 0), parts=["Table 2"])})
-    assert cause(card, "a") == "Unexplained. No reading that was run changes our value."
-    assert cause(card_of({}), "a") == "No other reading was run." and not card_of({}).tally()
+def test_the_evidence_tells_what_the_reading_did_with_its_price(card):
+    assert evidence(card) == {
+        "Edges": "When we redo the study that way, 1 row agrees with the paper. But 1 other row would then "
+        "differ."
+    }
+    assert card.stories({"boundary dropped": "My story."})[0].startswith("My story. When we redo")
+    assert card.stories({})[0].startswith("**Edges.** Fits were left out. When")
 
 
-@pytest.mark.parametrize(("value", "opening"), [(1.0, "Agrees under"), (1.2, "Unexplained")])
-def test_an_inconclusive_row_is_run_once_more_and_the_result_stands(value, opening):
+def test_a_cause_that_its_reading_does_not_bear_out_says_so():
+    card = card_of({"threshold": reading(False, a=(4, 0))}, Cause("Signs", "A sign.", "threshold"))
+    told = evidence(card)["Signs"]
+    assert "1 row still differs" in told and "did not redo" in told and "weaker evidence" in told
+    assert not card.readings()["explains"].any()
+    assert "*threshold*" in history("sparse", card.under) and "second" not in history("sparse", ["15 points"])
+
+
+@pytest.mark.parametrize(("value", "words"), [(1.0, "1 row agrees"), (1.2, "1 row still differs")])
+def test_an_inconclusive_row_is_run_once_more_and_the_result_stands(value, words):
     asked = []
 
     def precise(keys):
         asked.append(keys)
         return {"a": (value, 0.01)}
 
-    card = card_of({"15 points": reading(precise=precise, a=(1.1, 0.1), b=(1, 0.1))})
-    assert asked == [["a"]] and cause(card, "a").startswith(opening)
+    card = card_of({"boundary dropped": reading(precise=precise, a=(1.1, 0.1), b=(1, 0.1))})
+    assert asked == [["a"]] and words in evidence(card)["Edges"]
     assert card.readings()["precise"].tolist() == [True, False, False, False]
 
 
-@pytest.mark.parametrize(("paper_mcse", "blamed"), [(0.01, False), (0.04, True)])
-def test_the_papers_noise_is_blamed_only_if_it_alone_leaves_the_row_open(paper_mcse, blamed):
-    card = card_of({"15 points": reading(a=(1, 0.1))}, paper_mcse)
-    assert cause(card, "a").startswith("Within the noise")
-    assert ("paper's own" in cause(card, "a")) == ("paper's own" in card.tally()) == blamed
+def test_a_file_of_readings_from_the_last_release_gives_no_evidence(card):
+    assert causes.evidence(card.readings().drop(columns=["cause", "proposed"])) == {}
 
 
-def test_the_run_chooses_the_stories_and_the_tally(card):
-    texts = {"covariance free": "Dear.", "boundary dropped": "Edges.", "15 points": "Nodes."}
-    assert card.stories(texts) == [("boundary dropped", ["Table 1"], "Edges.")]
-    assert "not converged" in card.stories({})[0][2]
-    later = card_of({"15 points": reading(a=(1, 0)), "threshold": reading(a=(1, 0), d=(1, 0))})
-    assert later.stories({"threshold": "Signs."})[0][2] == "Signs. This is from the second list."
-    assert "**2 to agree** (1 only under the second list)" in later.tally()
-    assert "**1 to agree**," in card.tally() and "**1 unexplained**" in card.tally()
-    assert "*threshold*" in history("sparse", later.under) and "second" not in history(
-        "sparse", ["15 points"]
-    )
+@pytest.mark.parametrize(
+    ("verdicts", "standing"),
+    [
+        (["reproduced", "inconclusive"], "holds"),
+        (["reproduced", "differs"], "holds in part"),
+        (["inconclusive", "differs"], "does not hold"),
+        (["inconclusive", "not checkable"], "open"),
+        (["not checkable"], "not checked"),
+    ],
+)
+def test_a_conclusion_stands_as_its_rows_do(verdicts, standing):
+    assert conclusions.standing(pd.Series(verdicts)) == standing
 
 
 def test_the_figure_shows_every_reading(card):

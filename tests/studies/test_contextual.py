@@ -17,6 +17,7 @@ from nestwise.estimators.latent.sample import summarise
 from nestwise.studies.contextual import exact, readings, rules, scoring, shared, summaries, tables
 from nestwise.studies.contextual.design import Design, published
 from nestwise.studies.contextual.findings import ContextualFindings, entries
+from nestwise.studies.contextual.reasons import cause_of
 from nestwise.studies.rule import Judgement
 from nestwise.studies.scorecard import Scorecard
 
@@ -110,7 +111,7 @@ def test_a_rule_is_tested_on_its_sizes_together(whole_grid, bias, verdict):
     assert tested.verdict == verdict
 
 
-def test_scorecard_covers_every_exhibit_and_judges_only_a_full_run(whole_grid):
+def test_scorecard_covers_every_exhibit_and_judges_only_a_full_run(whole_grid, audit_rows):
     design = Design()
     supplements = design.annotate(
         pd.concat(
@@ -126,6 +127,7 @@ def test_scorecard_covers_every_exhibit_and_judges_only_a_full_run(whole_grid):
     assert {f"{kind} {n}" for kind in ("Table", "Figure") for n in range(1, 6)} <= set(rows["exhibit"])
     assert set(rows["verdict"]) == {"not checkable"} and not card.under
     assert rows["claim"].is_unique
+    audit_rows(card)
     assert tables.table2(whole_grid, card).shape == (18, 4)
 
 
@@ -226,13 +228,15 @@ def test_rescaled_results_are_those_of_the_other_population_on_the_same_random_n
     assert_allclose(found[["slope", "value", "mcse"]], expected[["slope", "value", "mcse"]])
 
 
-def test_the_readings_that_need_no_run_give_the_causes_that_algebra_expects(whole_grid, audit_causes):
+def test_the_readings_that_need_no_run_give_the_causes_that_algebra_expects(whole_grid):
     names = ["Table 1 alone", "Table 1 with a misprint", "rules on more sets", "closed form"]
     main = ContextualFindings.of(Design(), 20, whole_grid, None)
     bias = ("manifest", 3, 0.058, "relative_bias")
     main = replace(main, rules=main.rules | {bias: Judgement("differs", "too high")})  # as at full size
     card = Scorecard("contextual", True, scoring.table_entries(), main, readings.reruns(main, 1, names))
-    audit_causes(card.table(), card.readings())
+    for key in card.open:
+        if key[0] == "table1":
+            assert card.under[cause_of(key).reading][key].verdict == "reproduced"
     assert [card.under[name]["table1", "SSM+", 3].verdict for name in names[:2]] == ["differs", "reproduced"]
     assert [card.under[name]["tables4-5-rules", *bias].verdict for name in names[2:]] == [
         "reproduced",
@@ -261,6 +265,33 @@ def test_figure_shows_the_results_of_each_panel(whole_grid):
         "level == 3 and n3 == 15 and slope == 0.289 and method == 'latent' and measure == 'power'"
     )
     assert_allclose(drawn[~np.isnan(drawn)], expected["value"])
+
+
+@pytest.mark.parametrize("measure", ["power", "coverage"])
+def test_the_papers_layout_has_level_3_above_and_for_coverage_a_ribbon(whole_grid, measure):
+    small = summaries.small_samples(whole_grid)
+    axes = nw.plot.size_grid(small, measure, by="level").axes
+    assert len(axes) == 12 and [label.get_text() for label in axes[0].get_xticklabels()[:2]] == [
+        "5/5",
+        "10/5",
+    ]
+    for ax, level in ((axes[0], 3), (axes[6], 2)):
+        rows = small[small["measure"].eq(measure) & small["level"].eq(level) & small["n3"].eq(15)]
+        if measure == "coverage":
+            alike = rows["method"].eq("latent") | (level == 3)
+            ends = rows[alike].groupby(["n2", "n1"])["value"].agg(["min", "max"])
+            assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == set(ends.to_numpy().ravel())
+            rows = rows[~alike]
+        expected = rows.groupby(["method", "slope"])["value"].agg(tuple)
+        assert sorted(tuple(line.get_ydata()) for line in ax.lines) == sorted(expected)
+
+
+def test_the_file_of_table_4_has_the_counts_that_it_shows(whole_grid):
+    shown = tables.sample_sizes(whole_grid, "manifest")["Of its sizes, we meet"]
+    saved = tables.requirements(whole_grid, "manifest").dropna(subset="sizes")
+    assert len(saved) == len(shown) == 24 and shown["Relative bias", 3, 0.058].endswith(" of 36")
+    for row in saved.itertuples():
+        assert shown[tables.NAMES[row.measure], row.level, row.slope] == f"{row.met} of {row.sizes}"
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,6 @@ from nestwise.studies.rule import bounded, number, signed
         ("0.100", 0.100, 0.003, 1, "reproduced"),  # of a share, five points matter
         ("<.001", 0.0, 0.0001, 1, "reproduced"),
         ("<.001", 0.003, 0.0001, 1, "differs"),
-        ("10 to 15", 12, 0.1, 100, "reproduced"),
-        ("10 to 15", 8, 0.1, 100, "differs"),
         ("0.1", math.nan, 0.1, 0, "not checkable"),
     ],
 )
@@ -43,6 +41,15 @@ def test_a_printed_number(printed, ours, mcse, whole, verdict):
 )
 def test_a_direction_must_clear_three_errors_in_every_part(values, verdict):
     assert signed(pd.DataFrame({"value": values, "mcse": 0.01}), 1, "a bias").verdict == verdict
+
+
+def test_a_verdict_that_surprises_is_put_in_words():
+    assert number("-0.023", -0.0232, 0.0007, 0.0007).reason == (
+        "Our value matches the paper's, but the test is weak: it could miss a gap of 0.0035, and one of "
+        "0.0023 would matter."
+    )
+    assert number("2.9", 3.03, 0, 0.07).reason.startswith("The gap of 0.13 is no more than chance")
+    assert "above 0.0%. Ours comes too near" in signed(cell(0.01, 0.01), 1, "a bias").reason
 
 
 def test_a_cell_or_a_slice_refutes_a_claim_whose_average_passes():

@@ -15,6 +15,7 @@ from nestwise.studies.sparse.design import PAPER, sparse_study
 from nestwise.studies.sparse.findings import select
 from nestwise.studies.sparse.population import Population
 from nestwise.studies.sparse.readings import SparseResults, reruns
+from nestwise.studies.sparse.reasons import proposed_causes
 from nestwise.studies.sparse.scoring import scorecard
 
 
@@ -132,7 +133,8 @@ def test_more_replications_shrink_our_error_and_not_the_papers(run, mirrored):
     for results, reps in ((reading.run(), 20), (reading.precise([]), 100)):
         (row,) = results("failure_rate", **where).itertuples()
         assert row.n_used == reps
-        assert row.paper_mcse == pytest.approx(np.sqrt(row.value * (1 - row.value) / 1000))
+        # The error of a share adds four samples, which is a tenth of it at 20.
+        assert row.paper_mcse == pytest.approx(nw.share_mcse(row.value, 1000), rel=0.1)
 
 
 def test_the_result_file_has_the_fixed_columns_and_terms(run):
@@ -180,21 +182,27 @@ def mirrored():
     return simulate(sparse_study(replace(PAPER, covariance=0.02), [2], designs=["covariance"]), 5)
 
 
-def test_every_claim_has_a_row_and_a_difference_names_the_readings_that_were_run_on_it(
-    run, mirrored, audit_causes
-):
+def test_every_claim_has_a_row_and_a_difference_has_its_reason(run, mirrored, audit_rows):
     names = ["boundary dropped", "two-level spread", "model errors", "threshold", "algebra"]
     card = scorecard(run, mirrored, PAPER, full_size=True, readings=names)
-    assert set(card.claims) == set(TESTS)
-    audit_causes(card.table(), card.readings())
+    assert set(card.claims) == set(TESTS) > set(proposed_causes())
+    audit_rows(card)
     rows = card.table().set_index("published")
-    assert rows.loc["69.3", "verdict"] == "differs" and "under: boundary dropped" in rows.loc["69.3", "cause"]
-    assert rows.loc["too large", "cause"].startswith(
-        "Unexplained. It still differs under: threshold; algebra."
-    )
+    assert rows.loc["69.3", "verdict"] == "differs" and "not converged" in rows.loc["69.3", "reason"]
+    assert card.readings().query("published == '69.3' and explains")["reading"].item() == "boundary dropped"
+    assert rows.loc["too large", "cause"].startswith("Unexplained")
+    assert card.under["algebra"]["logit_x_high"].verdict == "differs"
     marked = tables.coefficients(run.summary(), "binary", card)[0].map(lambda cell: cell.endswith("≠"))
     assert marked.loc[("pooled", "unbalanced", 20), ("γ10 (x)", "Mean")]
     assert not marked.loc["multilevel"].any(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("shortfall", "verdict"), [(0.077, "differs"), (0.09, "inconclusive"), (0.125, "reproduced")]
+)
+def test_ten_to_fifteen_percent_is_a_range(shortfall, verdict):
+    rows = pd.DataFrame({"value": [-shortfall], "mcse": 0.007})
+    assert TESTS["ols_se_two"]("by 10 to 15%", lambda *_, **__: rows).verdict == verdict
 
 
 def test_a_reading_reruns_only_the_conditions_that_it_changes(run, mirrored):

@@ -90,8 +90,8 @@ def test_each_method_of_the_study_equals_the_users_fit_of_the_same_sample():
     fits = {
         "cluster-robust": nw.pooled("y ~ x * z + w", rows, cluster="country", cov_type="stata"),
         "fixed effects": nw.pooled("y ~ x + x:z + w", rows, absorb="country"),
-        "random effects": nw.lmm(mixed, rows, reml=False),
-        "random effects, REML": nw.lmm(mixed, rows),
+        "random effects": nw.lmm(mixed, rows, reml=False, cov_type="model"),
+        "random effects, REML": nw.lmm(mixed, rows, cov_type="model"),
     }
     for name, method in study.methods.items():
         fit = (
@@ -153,12 +153,13 @@ def test_the_ratio_of_rmses_and_its_error_match_a_bootstrap(evidence):
     assert evidence.average("type_one_error", "fixed effects", sampling_share=0.1).value > 0.4
 
 
-def test_the_scorecard_never_judges_the_example_or_a_small_run(steps, evidence, monkeypatch):
+def test_the_scorecard_never_judges_the_example_or_a_small_run(steps, evidence, monkeypatch, audit_rows):
     correlated = Evidence(nw.simulate(correlated_study(), 40, store=False, progress=False))
     parts = steps[1], example.four_approaches(*steps), example.without_outlier(*steps), evidence, correlated
     assert set(published.scorecard(*parts).table()["verdict"]) == {"not checkable"}
     monkeypatch.setattr(published, "REPS", 40)
     card = published.scorecard(*parts, readings=["10 countries"])
+    audit_rows(card)
     rows = card.table()
     unchecked = rows["verdict"] == "not checkable"
     assert (unchecked == ~rows["exhibit"].str.match(r"Section \d\.")).all()
@@ -201,7 +202,7 @@ def test_a_reading_takes_from_the_main_run_the_fits_that_it_would_make_anew(evid
 def test_the_reading_without_correlations_is_the_users_fit():
     samples = population.generate(CONDITION, np.random.default_rng(3), 1)
     rows = population.to_frame(CONDITION, samples, 0)
-    fit = nw.lmm("y ~ x * z + w + (1 + x + w || country)", rows, reml=False)
+    fit = nw.lmm("y ~ x * z + w + (1 + x + w || country)", rows, reml=False, cov_type="model")
     found = uncorrelated_effects(CONDITION, samples)
     assert_allclose([found.estimate.item(), found.se.item()], [fit.params["x:z"], fit.bse["x:z"]], rtol=1e-4)
 

@@ -9,18 +9,30 @@ from nestwise.publish.contents import Contents
 from nestwise.publish.execution import Executor
 from nestwise.publish.folder import OutputFolder
 from nestwise.publish.imports import check_imports
+from nestwise.publish.launch import Repository
+from nestwise.publish.pdf import find_browser
 from nestwise.publish.runs import Runs, announce
 from nestwise.publish.sources import FOLDERS, is_edition
 from nestwise.publish.staging import Stage
 
 
-def build(source: Path, out: Path, values: dict[str, Any], only: Sequence[str], executor: Executor) -> Path:
+def build(
+    source: Path,
+    out: Path,
+    values: dict[str, Any],
+    only: Sequence[str],
+    executor: Executor,
+    repository: Repository | None = None,
+    pdf: bool = False,
+) -> Path:
     """Build the book in `source` into `out`, and return the page to open.
 
     Each of the parameter `values` goes to the notebooks that declare it. If `only` names notebooks,
     just these and the scorecard are run; another stays in the book if its last run is still current.
     """
     contents = Contents(source)
+    if pdf:
+        find_browser()  # before any work
     for name in only:
         choose("--only", name, contents.notebooks)
     if any(out.resolve().is_relative_to((source / folder).resolve()) for folder in FOLDERS):
@@ -35,10 +47,10 @@ def build(source: Path, out: Path, values: dict[str, Any], only: Sequence[str], 
             _announce_origins(contents)
         runs = Runs(contents, folder, executor)
         runs.complete(values, only)
-        announce("Rendering the book")
+        announce("Rendering the book and its PDF" if pdf else "Rendering the book")
         finished = folder.scratch / "finished"
         absent = [name for name in contents.notebooks if name not in runs.done]
-        stage = Stage(folder.scratch / "book", contents, absent)
+        stage = Stage(folder.scratch / "book", contents, absent, repository, pdf)
         runs.deliver(stage, finished)
         stage.render(finished / "html", opening=wanted[0] if only else None)
         folder.publish(finished, job="build", keep=("notebooks/", "results/") if only else ())

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from nestwise.errors import DataError, suggestion
+from nestwise.publish.notebooks import read_prose, title
 from nestwise.publish.sources import FOLDERS, PROBLEMS, has_settings, is_edition, locate, names_under
 from nestwise.resources import resource
 
@@ -26,6 +27,15 @@ class Page:
     @property
     def is_notebook(self) -> bool:
         return self.file.suffix == ".ipynb"
+
+
+class Entry(NamedTuple):
+    """A line of a printed table of contents. A chapter has the `depth` 0, and its sections 1."""
+
+    page: Page
+    title: str
+    part: str
+    depth: int
 
 
 class Contents:
@@ -47,6 +57,22 @@ class Contents:
         self.notebooks = {page.file.stem: page for page in notebooks}
         if len(self.notebooks) < len(notebooks):
             raise DataError(f"{path} lists two notebooks of the same name. Rename one.")
+
+    def outline(self) -> list[Entry]:
+        """Return the pages in reading order, each with its title and its place in the sidebar."""
+        by_entry = {page.entry: page for page in self.pages.values()}
+
+        def entries(node: dict[str, Any], part: str, depth: int) -> Iterator[Entry]:
+            if "file" in node:
+                page = by_entry[str(node["file"])]
+                yield Entry(
+                    page, node.get("title") or title(read_prose(page.file)) or page.entry, part, depth
+                )
+            for key in _LISTS:
+                for child in node.get(key) or []:
+                    yield from entries(child, node.get("caption", part), depth + ("file" in node))
+
+        return [*entries({"file": self._tree["root"]}, "", 0), *entries(self._tree, "", 0)]
 
     def limited_to(self, pages: Collection[Page], fallback: Page | None, added: dict[str, list[str]]) -> str:
         """Return the YAML for a book of these pages. It opens on `fallback` if the root is not among them.

@@ -8,14 +8,22 @@ from nbformat import NotebookNode
 
 from nestwise.publish.exercises import for_students
 from nestwise.publish.handouts import for_jupyter
+from nestwise.publish.launch import Repository
 from nestwise.publish.notebooks import tagged
 from nestwise.publish.sources import files_under
 
 _SHOWN_AS_TEXT = (".ipynb", ".md", ".tex")  # as in templates/site.js
 
 
-def write_notebooks(folder: Path, name: str, executed: NotebookNode, source: NotebookNode) -> dict[str, Path]:
-    """Write a notebook with its outputs, and its student version if it has one; return them by label."""
+def write_notebooks(
+    folder: Path, name: str, executed: NotebookNode, source: NotebookNode, repository: Repository | None
+) -> dict[str, Path]:
+    """Write a notebook with its outputs, and its student version if it has one; return them by label.
+
+    If the book has a `repository`, each opens with a cell that installs the library.
+    """
+    if repository:
+        executed, source = repository.with_installer(executed), repository.with_installer(source)
     versions = {"Download the notebook": (f"{name}.ipynb", executed)}
     if any(tagged(cell, "solution") for cell in source.cells):
         versions = {

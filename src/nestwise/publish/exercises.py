@@ -16,7 +16,7 @@ def _is_solution(cell: NotebookNode) -> bool:
 
 
 def folded(notebook: NotebookNode) -> NotebookNode:
-    """Return a copy for a web page: each exercise in a box, each solution folded away."""
+    """Return a copy for a web page: each exercise in a box, each solution and answer folded away."""
     copy = deepcopy(notebook)
     cells: list[NotebookNode] = []
     for solution, run in groupby(copy.cells, _is_solution):
@@ -28,6 +28,7 @@ def folded(notebook: NotebookNode) -> NotebookNode:
     for cell in cells:
         if tagged(cell, "exercise") and cell.cell_type == "markdown":
             cell.source = f'<div class="nw-exercise">\n\n{cell.source}\n\n</div>'
+        _fold_answer(cell)
     copy.cells = cells
     return copy
 
@@ -42,8 +43,12 @@ def for_students(notebook: NotebookNode) -> NotebookNode:
         else:
             cells += run
     for cell in cells:
-        if tagged(cell, "answer") and cell.cell_type == "markdown":
-            cell.metadata.tags.remove("answer")  # so that it is folded only once
-            cell.source = f"<details><summary>{_GUESS}</summary>\n\n{cell.source}\n\n</details>"
+        _fold_answer(cell)
     copy.cells = cells
     return copy
+
+
+def _fold_answer(cell: NotebookNode) -> None:
+    if tagged(cell, "answer") and cell.cell_type == "markdown":
+        cell.metadata.tags.remove("answer")  # so that it is folded only once
+        cell.source = f"<details><summary>{_GUESS}</summary>\n\n{cell.source}\n\n</details>"

@@ -1,7 +1,6 @@
-"""A chapter's exhibits: each has an anchor, its verdict, its rows of the scorecard, and its files."""
+"""A chapter's exhibits: each has an anchor, its verdicts, the reasons why it differs, and its files."""
 
 import re
-from collections.abc import Collection
 from html import escape
 from itertools import groupby
 from typing import Any
@@ -13,12 +12,12 @@ from nestwise.models.summary import readable
 from nestwise.plot.readings import reading_grid
 from nestwise.publish import page
 from nestwise.publish.markdown import parser
-from nestwise.publish.verdicts import badge, for_reading, listing
+from nestwise.publish.verdicts import counted, differences, for_reading, listing, worst_first
+from nestwise.studies.causes import UNEXPLAINED
 from nestwise.studies.readings import READINGS
-from nestwise.studies.rule import DIFFERS, INCONCLUSIVE, NOT_CHECKABLE, REPRODUCED
+from nestwise.studies.rule import DIFFERS, INCONCLUSIVE
 from nestwise.studies.scorecard import COLUMNS, MARKS, Scorecard, anchor
 
-_WORST_FIRST = (DIFFERS, INCONCLUSIVE, REPRODUCED, NOT_CHECKABLE)
 _MARKED = {f"\u00a0{mark}": verdict for verdict, mark in MARKS.items()}
 
 
@@ -32,6 +31,7 @@ class Exhibits:
     def __init__(self, chapter: str, card: Scorecard | None = None) -> None:
         self._chapter, self._card = chapter, card
         self._rows = for_reading(card.table() if card else pd.DataFrame(columns=COLUMNS))
+        self._rows["is_entry"] = [claim.is_entry for claim in card.claims.values()] if card else False
 
     def table(
         self,
@@ -41,23 +41,27 @@ class Exhibits:
         data: pd.DataFrame,
         digits: int = 3,
         beside: bool = False,
+        averages: pd.DataFrame | None = None,
     ) -> None:
-        """Show one or more tables under a caption (Markdown), and the paper's claims `beside` or folded."""
+        """Show one or more tables under a caption (Markdown), and the paper's claims `beside` or folded.
+
+        If the tables show `averages` of the `data`, those get a file too, ``<chapter>-table-2-averages.csv``.
+        """
+        files = self._saved(name, data)
+        if averages is not None:
+            page.save(averages, f"{self._stem(name)}-averages")
+            files = {"CSV": f"{self._stem(name)}-averages.csv", "CSV by condition": files["CSV"]}
         tables = "".join(_grid(readable(frame, digits)) for frame in frames)
-        keys = [
-            f"<b>{mark}</b> {verdict}" for verdict, mark in MARKS.items() if f'class="nw-{verdict}"' in tables
-        ]
-        legend = f" Marked cells: {', '.join(keys)}." if keys else ""
-        text = parser().renderInline(self._caption(name, caption + legend, self._saved(name, data)))
+        text = parser().renderInline(self._caption(name, caption, files))
         heading = f'<p class="nw-table-caption nw-exhibit" id="{anchor(name)}">{text}</p>'
-        display(HTML(heading + tables + self._claims(name, beside)))
+        display(HTML(heading + self._reasons(name) + tables + self._claims(name, beside)))
 
     def figure(self, name: str, drawing: Any, caption: str, alt: str, data: pd.DataFrame | None) -> None:
         """Show a figure as `page.figure` does. Only a diagram has no `data`."""
         files = {} if data is None else self._saved(name, data)
         files["PDF"] = f"{self._stem(name)}.pdf"
         page.save_pdf(drawing, self._stem(name))
-        display(HTML(f'<div class="nw-exhibit" id="{anchor(name)}"></div>'))
+        display(HTML(f'<div class="nw-exhibit" id="{anchor(name)}"></div>{self._reasons(name)}'))
         page.figure(drawing, self._caption(name, caption, files), alt)
         if claims := self._claims(name, beside=False):
             display(HTML(claims))
@@ -79,39 +83,16 @@ class Exhibits:
             found,
         )
 
-    def account(self, *stories: tuple[str, Collection[str], str]) -> None:
-        """Tell what we think happened, and list the differences that it leaves unexplained.
-
-        A story is a reading, the parts of the paper that it may explain, and its text (Markdown). It is told
-        only if the reading removes a difference there.
-        """
+    def account(self, *stories: str) -> None:
+        """Tell what we think happened, in paragraphs (Markdown), and list what they leave unexplained."""
         if self._card is None or not self._card.under:
             page.say("This run has no readings to draw on.")
             return
-        found, explained = self._card.readings(), set()
-        for name, parts, story in stories:
-            own = found[found["reading"] == name]
-            differing = own[(own["main"] == DIFFERS) & own["exhibit"].isin(parts)]
-            gone = differing[differing["verdict"].isin([REPRODUCED, INCONCLUSIVE])]
-            if gone.empty:
-                continue
-            explained.update(gone["claim"])
-            agree = (gone["verdict"] == REPRODUCED).sum()
-            told = (
-                f"{story} The reading *{name}* removes {len(gone)} of {len(differing)} differences "
-                f"({', '.join(parts)}), with {agree} agreeing and {len(gone) - agree} inconclusive."
-            )
-            others = own.loc[~own["open"], "verdict"]
-            if len(others):
-                told += f" Of the {len(others)} other rows, it would make {(others == DIFFERS).sum()} differ."
-            page.say(told)
-        differing = self._rows[self._rows["verdict"] == DIFFERS]
-        left = differing[~differing["claim"].isin(explained)]
-        if left.empty:
-            page.say("**No difference stays unexplained.**")
-        else:
-            page.say(f"**What stays unexplained:** {len(left)} of the {len(differing)} differences.")
-            display(HTML(listing(left)))
+        for story in stories:
+            page.say(story)
+        unexplained = self._rows[self._rows["cause"].str.startswith(UNEXPLAINED)]
+        if len(unexplained):
+            display(differences(unexplained))
 
     def _stem(self, name: str) -> str:
         return anchor(name).replace("exhibit", self._chapter, 1)
@@ -124,21 +105,35 @@ class Exhibits:
         return self._rows[self._rows["link"].str.endswith(f"#{anchor(name)}")]
 
     def _caption(self, name: str, caption: str, files: dict[str, str]) -> str:
-        counts = self._own(name)["verdict"].value_counts()
-        tally = ", ".join(f"{badge(v)} {counts[v]}" for v in _WORST_FIRST if v in counts)
-        verdict = f' <span class="nw-tally"><b>Verdict:</b> {tally}.</span>' if tally else ""
+        """The first count is the scorecard's for this exhibit. Rows from other parts stay apart."""
+        counts: list[str] = []
+        for part, own in self._own(name).groupby("exhibit", sort=False):
+            if part == name:
+                counts.insert(0, f"<b>Verdicts:</b> {counted(own['verdict'])}.")
+            else:
+                counts.append(f"Claims of the paper's {part} that it tests: {counted(own['verdict'])}.")
+        verdicts = f' <span class="nw-tally">{" ".join(counts)}</span>' if counts else ""
         links = " ".join(
             f'<a class="nw-file" download href="results/{file}">{label}</a>' for label, file in files.items()
         )
-        return f"**{name}.** {caption}{verdict} {links}"
+        return f"**{name}.** {caption}{verdicts} {links}"
+
+    def _reasons(self, name: str) -> str:
+        """Return why the exhibit differs. It comes first, so that a link from the scorecard lands on it."""
+        rows = self._own(name)
+        return differences(rows, links=False).data if DIFFERS in set(rows["verdict"]) else ""
 
     def _claims(self, name: str, beside: bool) -> str:
-        rows = self._own(name).sort_values("verdict", key=lambda v: v.map(_WORST_FIRST.index), kind="stable")
+        """Return the other rows. An entry of the table has its mark, and needs words only if inconclusive."""
+        rows = self._own(name)
+        rows = rows[rows["verdict"].ne(DIFFERS) & (~rows["is_entry"] | rows["verdict"].eq(INCONCLUSIVE))]
         if rows.empty:
             return ""
-        title = f"What the paper says, and what we find ({len(rows)})"
-        state = " open" if beside else ""
-        return f"<details{state}><summary>{title}</summary>{listing(rows, links=False)}</details>"
+        title = (
+            "The inconclusive entries" if rows["is_entry"].all() else "What the paper says, and what we find"
+        )
+        state, lines = " open" if beside else "", listing(worst_first(rows), links=False)
+        return f"<details{state}><summary>{title} ({len(rows)})</summary>{lines}</details>"
 
 
 def _grid(text: pd.DataFrame) -> str:

@@ -5,8 +5,6 @@ from html import escape
 
 from nbformat import NotebookNode
 
-_FITS = 450  # pixels: a phone shows this much at four fifths of its size
-
 
 def picture(output: NotebookNode, address: Callable[[str, str], str]) -> str:
     """Return a PNG output with its alt text and, if `page.figure` made one, its version for a phone.
@@ -15,10 +13,12 @@ def picture(output: NotebookNode, address: Callable[[str, str], str]) -> str:
     """
     shown = output.metadata.get("image/png", {})
     width = int(shown.get("width", 0))
-    size = f' width="{width}" style="--width:{width}px"' if width else ""
+    size = f' width="{width}"' if width else ""
     source, alt = address("", output.data["image/png"].strip()), escape(shown.get("alt", ""))
-    image = f'<img class="nw-figure" src="{source}" alt="{alt}"{size}>'
-    if "narrow" not in shown:
-        return f'<div class="nw-wide">{image}</div>' if width > _FITS else image
-    narrow = address("-narrow", shown["narrow"])
-    return f'<picture><source media="(max-width: 500px)" srcset="{narrow}">{image}</picture>'
+    html = f'<img class="nw-figure" src="{source}" alt="{alt}"{size}>'
+    if "narrow" in shown:
+        narrow = address("-narrow", shown["narrow"])
+        html = f'<picture><source media="(max-width: 500px)" srcset="{narrow}">{html}</picture>'
+    if "summary" in shown:
+        html = f"<details><summary>{shown['summary']}</summary>{html}</details>"
+    return html

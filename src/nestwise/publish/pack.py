@@ -3,7 +3,6 @@
 No solution goes into it, nor into its wheel, which is why that is not a copy of the installed one.
 """
 
-import json
 import os
 import re
 import subprocess
@@ -14,16 +13,18 @@ from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import nbformat
+from nbformat.v4 import new_markdown_cell, new_notebook
 
 from nestwise.errors import BuildError
 from nestwise.publish.contents import Contents
 from nestwise.publish.exercises import for_students
 from nestwise.publish.handouts import for_jupyter
 from nestwise.publish.links import target_name, unlinked
-from nestwise.publish.notebooks import read_notebook, tagged
+from nestwise.publish.notebooks import read_notebook, read_prose, title
 from nestwise.publish.sources import PROBLEMS, SETTINGS, files_under, names_under
 from nestwise.resources import resource
 
@@ -37,18 +38,22 @@ _FOR_SPHINX = re.compile(r"(?m)^```\{include\}.*\n```$")
 def write_pack(folder: Path, contents: Contents) -> Path:
     """Write the pack of a book into `folder`, and return it. It needs no network."""
     templates, pack = files("nestwise.publish") / "templates", folder / f"{NAME}.zip"
-    start = (templates / "start.py").read_text("utf-8")
-    start = start.replace('"FIRST_NOTEBOOK"', json.dumps(_first_lesson(contents)))
+    listing = _listing(contents)
     with TemporaryDirectory() as scratch, ZipFile(pack, "w", ZIP_DEFLATED) as archive:
         wheel = _write_wheel(Path(scratch))
         archive.write(wheel, f"{NAME}/{wheel.name}")
-        archive.writestr(f"{NAME}/start.py", start)
-        archive.writestr(f"{NAME}/README.md", (templates / "pack.md").read_bytes())
+        archive.writestr(f"{NAME}/start.py", (templates / "start.py").read_bytes())
+        archive.writestr(f"{NAME}/README.md", f"{(templates / 'pack.md').read_text('utf-8')}\n#{listing}")
+        archive.writestr(f"{NAME}/contents.ipynb", _as_notebook(listing))
         for name, text in _pages(contents):
             archive.writestr(f"{NAME}/{name}", text)
         for name in names_under(contents.source, _HANDOUTS):
             archive.writestr(f"{NAME}/{name}", (contents.source / name).read_bytes())
     return pack
+
+
+def wheel_name() -> str:
+    return f"nestwise-{_student_version()}-py3-none-any.whl"
 
 
 def _pages(contents: Contents) -> Iterator[tuple[str, str]]:
@@ -70,13 +75,26 @@ def _leaves_the_pack(page_name: str, packed: Collection[str], link: str) -> bool
     return not computed and target_name(page_name, link) not in packed
 
 
-def _first_lesson(contents: Contents) -> str:
-    """Return what JupyterLab opens: the first notebook with an exercise, or else the first, or the folder."""
-    pages = list(contents.notebooks.values())
-    for page in pages:
-        if any(tagged(cell, "exercise") for cell in read_notebook(page.file).cells):
-            return page.name
-    return pages[0].name if pages else "."
+def _listing(contents: Contents) -> str:
+    """Return the pages in the book's order (Markdown), since JupyterLab lists files by the alphabet."""
+    lines, part = ["# Contents", ""], ""
+    for entry in contents.outline():
+        if entry.part != part:
+            part = entry.part
+            lines += ["", f"**{part}**", ""]
+        lines.append(f"{'   ' * entry.depth}1. [{entry.title}]({quote(entry.page.name)})")
+    if problems := sorted((contents.source / PROBLEMS).glob("*.ipynb")):
+        lines += ["", "**Problem sets**", ""]
+        for path in problems:
+            lines.append(f"1. [{title(read_prose(path)) or path.stem}]({PROBLEMS}/{quote(path.name)})")
+    return "\n".join(lines) + "\n"
+
+
+def _as_notebook(markdown: str) -> str:
+    """JupyterLab shows a notebook's Markdown with working links, and a Markdown file as its source."""
+    kernel = {"name": "python3", "language": "python", "display_name": "Python 3"}
+    cells = [new_markdown_cell(markdown, id="contents")]
+    return nbformat.writes(new_notebook(cells=cells, metadata={"kernelspec": kernel}))
 
 
 def _write_wheel(folder: Path) -> Path:
@@ -109,8 +127,7 @@ def _library() -> Iterator[tuple[str, bytes]]:
 
 def _metadata() -> Iterator[tuple[str, bytes]]:
     """Yield the installed package's metadata, with ``+student`` added to its version."""
-    installed = distribution("nestwise")
-    version = f"{installed.version.partition('+')[0]}+student"
+    installed, version = distribution("nestwise"), _student_version()
     folder = f"nestwise-{version}.dist-info"
     licences = [f"licenses/{name}" for name in installed.metadata.get_all("License-File") or []]
     texts = {name: installed.read_text(name) or "" for name in ("METADATA", "entry_points.txt", *licences)}
@@ -120,3 +137,7 @@ def _metadata() -> Iterator[tuple[str, bytes]]:
     texts["WHEEL"] = _WHEEL
     for name, text in texts.items():
         yield f"{folder}/{name}", text.encode()
+
+
+def _student_version() -> str:
+    return f"{distribution('nestwise').version.partition('+')[0]}+student"

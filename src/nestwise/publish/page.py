@@ -23,7 +23,14 @@ from nestwise.plot.narrow import narrow_png
 from nestwise.plot.theme import STYLE
 from nestwise.publish.explorer import Menu, explorer
 from nestwise.publish.markdown import entities, parser
-from nestwise.publish.verdicts import differences, every_row, for_reading, read_scorecard
+from nestwise.publish.verdicts import (
+    cause_links,
+    conclusions,
+    differences,
+    every_row,
+    for_reading,
+    read_scorecard,
+)
 from nestwise.studies.rule import EVERY_VERDICT
 from nestwise.studies.scorecard import Scorecard
 from nestwise.tables.formats import Table, from_frame, inert
@@ -39,6 +46,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Menu",
     "colophon",
+    "conclusions",
     "differences",
     "every_row",
     "exhibits",
@@ -101,10 +109,11 @@ def table(frame: pd.DataFrame | Table, caption: str, digits: int = 3, folded: bo
     display(HTML(html))
 
 
-def figure(drawing: Any, caption: str, alt: str, name: str = "") -> None:
+def figure(drawing: Any, caption: str, alt: str, name: str = "", folded: bool = False) -> None:
     """Show a Figure, or the one that holds an Axes, with its caption (Markdown) and alt text; close it.
 
-    With a `name` it is written to the results folder too, as ``<name>.pdf`` and ``<name>.png``.
+    With a `name` it is written to the results folder too, as ``<name>.pdf`` and ``<name>.png``. On a web
+    page, a `folded` figure opens when its caption is clicked.
     """
     fig = drawing.figure
     png = io.BytesIO()
@@ -114,9 +123,12 @@ def figure(drawing: Any, caption: str, alt: str, name: str = "") -> None:
         save_pdf(fig, name)
     narrow = narrow_png(fig)
     plt.close(fig)
-    phone = {"narrow": b64encode(narrow).decode()} if narrow else {}
-    display(Image(png.getvalue(), width=round(100 * fig.get_figwidth()), alt=alt, metadata=phone))
-    display(HTML(f'<p class="nw-caption">{_inline(caption)}</p>'))
+    metadata = {"narrow": b64encode(narrow).decode()} if narrow else {}
+    if folded:
+        metadata["summary"] = _inline(caption)
+    display(Image(png.getvalue(), width=round(100 * fig.get_figwidth()), alt=alt, metadata=metadata))
+    style = "nw-caption nw-in-summary" if folded else "nw-caption"
+    display(HTML(f'<p class="{style}">{_inline(caption)}</p>'))
 
 
 def save_pdf(drawing: Any, name: str) -> None:
@@ -155,7 +167,7 @@ def export(frame: pd.DataFrame | Table, name: str, digits: int = 3) -> None:
 
 
 def scorecard(card: Scorecard) -> None:
-    """Put a paper's rows into ``scorecard.csv``, and show their tally, with the rows folded."""
+    """Put a paper's rows into ``scorecard.csv``, and show them as `verdicts` does."""
     rows, path = card.table(), results_folder() / "scorecard.csv"
     all_papers = rows.astype(object)
     if path.exists():
@@ -168,11 +180,15 @@ def scorecard(card: Scorecard) -> None:
 
 
 def verdicts(rows: pd.DataFrame) -> None:
-    """Show the tally of a scorecard's rows by exhibit, and under it the rows of each verdict, folded."""
+    """Show whether a paper's main conclusions hold, a tally of its rows, and the causes of differences."""
+    rows = for_reading(rows)
+    display(conclusions(rows, tests=False))
     tally = pd.crosstab(rows["exhibit"], rows["verdict"])
-    tally = tally.reindex(columns=EVERY_VERDICT, fill_value=0).rename_axis(index="Exhibit", columns=None)
+    tally = tally.reindex(columns=EVERY_VERDICT, fill_value=0).rename_axis(
+        index="Part of the paper", columns=None
+    )
     table(tally, "How many of the paper's numbers and claims this run reproduces.")
-    display(every_row(for_reading(rows)))
+    display(cause_links(rows))
 
 
 def exhibits(chapter: str, card: Scorecard | None = None) -> "Exhibits":

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shutil
 import sys
 import time
@@ -28,9 +29,12 @@ SCORECARD = "scorecard"  # the notebook that reads the rows which the others wro
 LONGEST = (
     "sparse",
     "contextual",
+    "contextual-readings",
     "intervals",
+    "sparse-readings",
     "sparse-beyond",
     "twostep",
+    "twostep-readings",
     "plan",
     "my-contextual",
     "contextual-slopes",
@@ -60,13 +64,13 @@ class Runs:
         """
         queue = [name for name in self._order if name != SCORECARD]
         wanted = set(only or self._notebooks)
-        tasks = [partial(self._update, name, values, name in wanted) for name in queue]
+        tasks = [partial(self._update, name, values, name in wanted, {}) for name in queue]
         outcomes = self._executor.in_threads(tasks, min(2, self._executor.workers))
         is_current = dict(zip(queue, outcomes, strict=True))
         self.done = [name for name in self._notebooks if is_current.get(name)]
         if SCORECARD in self._notebooks:
-            rows = self._scorecard()
-            if self._update(SCORECARD, values, SCORECARD in wanted or bool(rows), rows):
+            given = self._for_scorecard()
+            if self._update(SCORECARD, values, SCORECARD in wanted or bool(given), given):
                 self.done.append(SCORECARD)
 
     def deliver(self, stage: Stage, finished: Path) -> None:
@@ -92,12 +96,15 @@ class Runs:
         if rows := self._scorecard():
             (finished / "results/scorecard.csv").write_bytes(rows.encode())
 
-    def _update(self, name: str, values: dict[str, Any], wanted: bool, scorecard: str = "") -> bool:
-        """Run a `wanted` notebook unless its kept run is current; tell whether it now has one."""
+    def _update(self, name: str, values: dict[str, Any], wanted: bool, given: dict[str, str]) -> bool:
+        """Run a `wanted` notebook unless its kept run is current; tell whether it now has one.
+
+        It finds the `given` texts in its results folder, under their names.
+        """
         own = {key: value for key, value in values.items() if key in self._declared[name]}
         # A notebook that is not wanted may stay at whatever size it last had.
         required = own if wanted else self._kept.values(name)
-        key = self._kept.key(name, self._notebooks[name], required, scorecard)
+        key = self._kept.key(name, self._notebooks[name], required, json.dumps(given))
         label = f"[{self._order.index(name) + 1}/{len(self._order)}] {name}"
         if self._kept.has(name, key):
             announce(f"{label}: unchanged")
@@ -105,15 +112,15 @@ class Runs:
         if wanted:
             announce(label)
             start = time.monotonic()
-            self._run(name, key, own, scorecard)
+            self._run(name, key, own, given)
             announce(f"{label}: done in {time.monotonic() - start:.0f} s")
         return wanted
 
-    def _run(self, name: str, key: str | None, values: dict[str, Any], scorecard: str) -> None:
+    def _run(self, name: str, key: str | None, values: dict[str, Any], given: dict[str, str]) -> None:
         results = self._scratch / "results" / name
         results.mkdir(parents=True)
-        if scorecard:
-            (results / "scorecard.csv").write_bytes(scorecard.encode())
+        for file, text in given.items():
+            (results / file).write_bytes(text.encode())
         notebook, cwd = self._notebooks[name], self._paths[name].parent
         try:
             executed, warnings = self._executor.execute(notebook, values, cwd, results)
@@ -122,6 +129,14 @@ class Runs:
         if warnings:
             raise BuildError(f"Notebook {name!r} gave a warning, which no page may do.\n{warnings[0]}")
         self._kept.keep(name, key, executed, results)
+
+    def _for_scorecard(self) -> dict[str, str]:
+        """Return the studies' rows and the tables of their readings, by file name; nothing without rows."""
+        rows = self._scorecard()
+        if not rows:
+            return {}
+        tables = [path for name in self.done for path in self._kept.results(name).glob("*-readings.csv")]
+        return {"scorecard.csv": rows} | {path.name: path.read_bytes().decode() for path in tables}
 
     def _scorecard(self) -> str:
         """Join the rows that the studies wrote, as CSV text; nothing if there are none."""

@@ -15,11 +15,12 @@ from urllib.parse import quote
 
 import click
 import nbformat
+import yaml
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell, new_output
 
 from nestwise.errors import BuildError
-from nestwise.publish import api, listings, pack
+from nestwise.publish import api, launch, listings, pack
 from nestwise.publish.contents import Contents, Page
 from nestwise.publish.downloads import write_notebooks, write_scripts
 from nestwise.publish.execution import RARE_COLLECTION
@@ -29,6 +30,7 @@ from nestwise.publish.links import Links
 from nestwise.publish.markdown import MATH, entities
 from nestwise.publish.notebooks import code_cells, prose, read_notebook, read_prose, title
 from nestwise.publish.parameters import declared
+from nestwise.publish.pdf import PDF_FILE, write_pdf
 from nestwise.publish.sources import FOLDERS, SETTINGS, copy_files, names_under
 from nestwise.resources import resource
 
@@ -37,14 +39,25 @@ _INSTALLING = "book/reference/commands.md"
 _COMMANDS = re.compile(  # a block of bash that calls nestwise or make
     r"(?m)^```bash\n(?:(?!```).*\n)*?(?:nestwise|make) (?:.*\n)*?```$"
 )
+_TITLE = re.compile(r"(?m)^# .*")
 _FILE = re.compile(r'(<a class="nw-file" download href=")results/([^"]+)')
 
 
 class Stage:
-    """A copy of a book, to which executed notebooks are added. It leaves out the `absent` notebooks."""
+    """A copy of a book, to which executed notebooks are added. It leaves out the `absent` notebooks.
 
-    def __init__(self, folder: Path, contents: Contents, absent: Collection[str]) -> None:
-        self._folder, self._contents = folder, contents
+    With a `repository`, notebooks get buttons for Binder and Colab. With `pdf`, the first page links to one.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        contents: Contents,
+        absent: Collection[str],
+        repository: launch.Repository | None = None,
+        pdf: bool = False,
+    ) -> None:
+        self._folder, self._contents, self._repository, self._pdf = folder, contents, repository, pdf
         left_out = [contents.notebooks[name] for name in absent]
         self._pages = [page for page in contents.pages.values() if page not in left_out]
         self._links = Links(contents, self._pages)
@@ -79,7 +92,9 @@ class Stage:
             # Sphinx loads MathJax only for math that it parsed itself.
             shown.cells.append(new_markdown_cell("<div hidden>\n\n$x$\n\n</div>"))
 
-        versions = write_notebooks(self._downloads, name, executed, read_notebook(page.file))
+        versions = write_notebooks(
+            self._downloads, name, executed, read_notebook(page.file), self._repository
+        )
         if len(versions) > 1:
             versions["Course pack"] = self._downloads / f"{pack.NAME}.zip"
         _insert_below_title(shown, self._download_links(page, "nw-downloads", versions))
@@ -92,8 +107,16 @@ class Stage:
     def render(self, html: Path, opening: Page | None) -> None:
         """Make the site in the new folder `html`. It opens on the root page, or else on `opening`."""
         toc = self._contents.limited_to(self._pages, opening, self._write_api())
+        first = next(page for page in self._pages if page.entry == yaml.safe_load(toc)["root"])
+        if self._pdf:
+            self._link_to_pdf(first)
         (self._folder / "_toc.yml").write_text(toc, "utf-8")
-        pack.write_pack(self._downloads, self._contents)
+        course_pack = pack.write_pack(self._downloads, self._contents)
+        if self._repository:
+            branch = html.with_name(launch.BRANCH)
+            self._repository.write_branch(course_pack, branch)
+            shutil.copy(branch / pack.wheel_name(), self._downloads)
+            self._repository.add_buttons(self._folder / "_config.yml")
         write_scripts(self._downloads)
         (self._folder / "_static").mkdir()  # Jupyter Book puts the scripts that are here into every page
         for script in ("site.js", "tables.js"):
@@ -112,6 +135,18 @@ class Stage:
             shown = problems.rsplit("Traceback (most recent call last):", 1)[0].strip() or problems
             raise BuildError(f"The pages have problems.\n{shown}")
         (self._folder / "_build/html").rename(html)
+        if self._pdf:
+            write_pdf(html, self._contents, (html / first.name).with_suffix(".html"))
+
+    def _link_to_pdf(self, page: Page) -> None:
+        files = {"The whole book as a PDF": self._downloads / PDF_FILE}
+        link, staged = self._download_links(page, "nw-downloads", files), self._staged(page)
+        if page.is_notebook:
+            notebook = nbformat.read(staged, as_version=4)
+            _insert_below_title(notebook, link)
+            nbformat.write(notebook, staged)
+        else:
+            staged.write_text(_below_title(staged.read_text("utf-8"), link), "utf-8")
 
     def _copy_sources(self) -> None:
         """Copy the settings, and the styles, images and other files that the pages may need."""
@@ -202,6 +237,10 @@ def _html_outputs(notebook: NotebookNode) -> list[NotebookNode]:
 
 def _insert_below_title(notebook: NotebookNode, html: str) -> None:
     for cell in notebook.cells:
-        if cell.cell_type == "markdown" and (heading := re.search(r"(?m)^# .*", cell.source)):
-            cell.source = f"{cell.source[: heading.end()]}\n\n{html}\n{cell.source[heading.end() :]}"
+        if cell.cell_type == "markdown" and _TITLE.search(cell.source):
+            cell.source = _below_title(cell.source, html)
             return
+
+
+def _below_title(markdown: str, html: str) -> str:
+    return _TITLE.sub(lambda heading: f"{heading[0]}\n\n{html}\n", markdown, count=1)

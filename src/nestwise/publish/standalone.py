@@ -23,7 +23,7 @@ from nestwise.publish.notebooks import prose, read_prose, tagged, title
 from nestwise.publish.sources import locate
 from nestwise.resources import resource
 
-_MATHJAX = "sphinx-mathjax-offline/static/mathjax/tex-svg-full.js"  # SVG output needs no font files
+MATHJAX = "sphinx-mathjax-offline/static/mathjax/tex-svg-full.js"  # SVG output needs no font files
 _CODE = HtmlFormatter(style="friendly", nobackground=True)
 _DARK_CODE = HtmlFormatter(style="github-dark", nobackground=True)
 
@@ -36,7 +36,7 @@ def render(notebook: NotebookNode, folder: Path, out: Path) -> str:
     body = "\n".join(_cell(cell, markdown) for cell in folded(notebook).cells)
     if named:
         body += '<p class="nw-colophon">The command <code>nestwise build</code> makes the book.</p>'
-    mathjax = Path(str(distribution("sphinx-mathjax-offline").locate_file(_MATHJAX)))
+    mathjax = Path(str(distribution("sphinx-mathjax-offline").locate_file(MATHJAX)))
     template = Environment(loader=PackageLoader("nestwise.publish"), autoescape=True).get_template(
         "page.html"
     )

@@ -16,7 +16,6 @@ from collections.abc import Collection
 from nestwise.errors import choose
 
 PRECISE = 5
-EXACT = ("closed form", "algebra")  # the readings that simulate no fit, and so check our run
 
 FIRST_LIST = {
     "contextual": {

@@ -2,7 +2,7 @@
 
 Our value stands for an interval of three Monte Carlo errors to each side.
 
-- It `DIFFERS` if that interval misses what the paper says, rounding included.
+- It `DIFFERS` if that interval misses what the paper says. A printed number counts with its rounding.
 - A claim of a range or a direction is `REPRODUCED` if the whole interval lies inside it.
 - A printed number is `REPRODUCED` if the interval holds it, and is too short to hide a difference that
   matters: a tenth of the number, or five points of a percentage or share if that is more.
@@ -29,8 +29,9 @@ TENTH, POINTS = 0.1, 0.05  # the differences that matter; the first is both simu
 
 @dataclass(frozen=True)
 class Judgement:
-    """A verdict, what we found with its Monte Carlo error, and the test in words.
+    """A verdict, what we found with its Monte Carlo error, and the test as a `note`.
 
+    The `reason` says in plain words why the verdict is what it is, unless that is `DIFFERS`.
     `against` holds the cells of the results that make it differ, where it rests on cells. A number is
     `paper_too_noisy` if the paper's own error and rounding would keep it from `REPRODUCED` had we no error.
     """
@@ -41,11 +42,12 @@ class Judgement:
     note: str = ""
     against: pd.DataFrame | None = field(default=None, compare=False)
     paper_too_noisy: bool = False
+    reason: str = ""
 
 
 def unchecked(ours: str | float = "", reason: str = "This run has no value for it.") -> Judgement:
     """Give no verdict, for a reason."""
-    return Judgement(NOT_CHECKABLE, ours, note=reason)
+    return Judgement(NOT_CHECKABLE, ours, note=reason, reason=reason)
 
 
 def number(
@@ -57,7 +59,7 @@ def number(
     whole: float = 0.0,
     rounding: float | None = None,
 ) -> Judgement:
-    """Judge a number as it is printed, such as ``"0.068"``, ``"<.001"`` or ``"10 to 15"``.
+    """Judge a number as it is printed, such as ``"0.068"`` or ``"<.001"``. For a range, see `bounded`.
 
     Parameters
     ----------
@@ -71,11 +73,11 @@ def number(
     >>> [number("0.068", 0.076, error, error).verdict for error in (0.001, 0.003)]
     ['differs', 'inconclusive']
     """
-    ends = [Decimal(end) for end in published.removeprefix("<").split(" to ")]
-    low = -math.inf if published.startswith("<") else float(ends[0])
-    high = float(ends[-1])
+    printed = Decimal(published.removeprefix("<"))
+    high = float(printed)
+    low = -math.inf if published.startswith("<") else high
     if rounding is None:
-        rounding = 0.5 * 10.0 ** int(ends[-1].as_tuple().exponent)
+        rounding = 0.5 * 10.0 ** int(printed.as_tuple().exponent)
     allowed = ERRORS * math.hypot(mcse, paper_mcse) + rounding
     if math.isnan(ours) or math.isnan(allowed):
         return unchecked()
@@ -86,7 +88,17 @@ def number(
         f"Test: the gap of {gap:.2g} must be within the {allowed:.2g} that noise and rounding allow, and "
         f"that within the {matters:.2g} that would matter."
     )
-    return Judgement(verdict, ours, mcse, note, paper_too_noisy=ERRORS * paper_mcse + rounding > matters)
+    if gap <= rounding:
+        fit = "Our value matches the paper's"
+    else:
+        fit = f"The gap of {_figures(gap)} is no more than chance and rounding can explain"
+    reasons = {
+        REPRODUCED: f"{fit}.",
+        INCONCLUSIVE: f"{fit}, but the test is weak: it could miss a gap of {_figures(allowed)}, and one of "
+        f"{_figures(matters)} would matter.",
+    }
+    too_noisy = ERRORS * paper_mcse + rounding > matters
+    return Judgement(verdict, ours, mcse, note, paper_too_noisy=too_noisy, reason=reasons.get(verdict, ""))
 
 
 def bounded(
@@ -152,7 +164,17 @@ def bounded(
     against = stray[stray.index < len(cells)]  # the single cells, without the averages of slices
     if by is not None and len(failed):
         against = pd.concat([against, cells.merge(failed[list(by)]) if by else cells])
-    return Judgement(verdict, ours, parts["mcse"].max() * (100 if percent else 1), note, against)
+    reasons = {
+        REPRODUCED: f"The claim needs a result {bounds}, and ours clearly is.",
+        INCONCLUSIVE: f"The claim needs a result {bounds}. Ours comes too near that limit for this many "
+        "samples to confirm or refute it.",
+    }
+    if low == high:
+        reasons[INCONCLUSIVE] = (
+            f"Our result fits the claim, but no number of samples can confirm exactly {text(low)}."
+        )
+    mcse = parts["mcse"].max() * (100 if percent else 1)
+    return Judgement(verdict, ours, mcse, note, against, reason=reasons.get(verdict, ""))
 
 
 def signed(cells: pd.DataFrame, sign: int, what: str, percent: bool = True) -> Judgement:
@@ -165,3 +187,8 @@ def _verdict(refuted: bool, confirmed: bool) -> str:
     if refuted:
         return DIFFERS
     return REPRODUCED if confirmed else INCONCLUSIVE
+
+
+def _figures(value: float) -> str:
+    """Write a number to two significant figures, and never with an exponent."""
+    return np.format_float_positional(value, 2, fractional=False, trim="-")

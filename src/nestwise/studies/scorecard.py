@@ -1,4 +1,4 @@
-"""What a paper reports beside what we find, and which other readings of the paper would agree."""
+"""What a paper reports beside what we find, why the two differ, and what other readings would give."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nestwise.studies import causes
-from nestwise.studies.readings import READINGS, SECOND_LIST
-from nestwise.studies.rule import DIFFERS, INCONCLUSIVE, NOT_CHECKABLE, REPRODUCED, Judgement
+from nestwise.studies import causes, conclusions
+from nestwise.studies.causes import Cause
+from nestwise.studies.readings import SECOND_LIST
+from nestwise.studies.rule import DIFFERS, INCONCLUSIVE, NOT_CHECKABLE, REPRODUCED, Judgement, unchecked
 
 COLUMNS = ["paper", "exhibit", "claim", "published", "ours", "mcse", "verdict", "note", "link", "cause"]
-MARKS = {DIFFERS: "≠", INCONCLUSIVE: "?"}
+COLUMNS += ["reason", "conclusion"]
+MARKS = {REPRODUCED: "✓", DIFFERS: "≠", INCONCLUSIVE: "?"}
 
 _OTHER_DESIGN = "This run is smaller than the paper's, or has another design, so it gives no verdict."
 
@@ -26,6 +28,10 @@ class Claim:
         The part of the paper that has it.
     shown_in
         The exhibit of our chapter that holds the evidence, if that is another.
+    cause
+        What we think happened, if the claim differs.
+    is_entry
+        Whether it is one cell of a table, where a mark shows its verdict.
     """
 
     key: Hashable
@@ -34,6 +40,8 @@ class Claim:
     published: str
     test: Callable[[Any], Judgement]
     shown_in: str = ""
+    cause: Cause = causes.UNKNOWN
+    is_entry: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,8 @@ class _UnderReading(NamedTuple):
     list: int
     precise: bool
     paper_too_noisy: bool
+    cause: str
+    proposed: bool
 
 
 def anchor(exhibit: str) -> str:
@@ -101,7 +111,7 @@ class Scorecard:
         if not full_size:
             for key, found in self.found.items():
                 if found.verdict != NOT_CHECKABLE:
-                    self.found[key] = replace(found, verdict=NOT_CHECKABLE, note=_OTHER_DESIGN, against=None)
+                    self.found[key] = replace(unchecked(found.ours, _OTHER_DESIGN), mcse=found.mcse)
         self.open = [key for key, found in self.found.items() if found.verdict in open_verdicts]
         self.under: dict[str, dict[Hashable, Judgement]] = {}
         self._precise: dict[str, list[Hashable]] = {}
@@ -143,18 +153,16 @@ class Scorecard:
         self.under[name] = judged
 
     def mark(self, key: Hashable) -> str:
-        """Return what to put after a table's cell to show its verdict: nothing, if it needs no mark."""
+        """Return what to put after a table's cell to show its verdict: nothing, if it has none."""
         verdict = self.found[key].verdict if key in self.found else ""
         return f"\u00a0{MARKS[verdict]}" if verdict in MARKS else ""
 
     def table(self) -> pd.DataFrame:
         """Return the rows, in the columns of ``results/scorecard.csv``."""
-        rows, under = [], self.readings()
+        rows = []
         for key, claim in self.claims.items():
             found = self.found[key]
-            cause = ""
-            if found.verdict == DIFFERS:
-                cause = causes.cause(under[under["claim"] == claim.text]) if self.under else causes.NOT_RUN
+            differs = found.verdict == DIFFERS
             rows.append(
                 {
                     "paper": self.paper,
@@ -166,7 +174,9 @@ class Scorecard:
                     "verdict": found.verdict,
                     "note": found.note,
                     "link": f"notebooks/{self.paper}.html#{anchor(claim.shown_in or claim.exhibit)}",
-                    "cause": cause,
+                    "cause": claim.cause.title if differs else "",
+                    "reason": claim.cause.reason if differs else found.reason,
+                    "conclusion": conclusions.tested_by(self.paper, key),
                 }
             )
         return pd.DataFrame(rows, columns=COLUMNS)
@@ -175,12 +185,14 @@ class Scorecard:
         """Return each claim under each reading that it was tested on, beside its ``main`` verdict.
 
         ``changed`` is false where the reading leaves our value as it is, ``list`` is the reading's, and
-        ``precise`` says that the row got more replications. `causes.weighed` adds the last three columns.
+        ``precise`` says that the row got more replications. A reading is ``proposed`` for a row that
+        differs if it tests that row's ``cause``. `causes.weighed` adds the last three columns.
         """
         rows = []
         for name, judged in self.under.items():
             for key, found in judged.items():
                 claim, main = self.claims[key], self.found[key]
+                differs = main.verdict == DIFFERS
                 rows.append(
                     _UnderReading(
                         exhibit=claim.exhibit,
@@ -196,27 +208,28 @@ class Scorecard:
                         list=self._list_of(name),
                         precise=key in self._precise.get(name, ()),
                         paper_too_noisy=found.paper_too_noisy,
+                        cause=claim.cause.title if differs else "",
+                        proposed=differs and claim.cause.reading == name,
                     )
                 )
         table = pd.DataFrame(rows, columns=list(_UnderReading._fields))
-        return causes.weighed(table.astype({"changed": bool, "open": bool}))
+        return causes.weighed(table.astype({"changed": bool, "open": bool, "proposed": bool}))
 
-    def stories(self, texts: Mapping[str, str]) -> list[tuple[str, list[str], str]]:
-        """Return each reading that is the best for some row, with the parts that have such rows and its text.
+    def stories(self, texts: Mapping[str, str]) -> list[str]:
+        """Return a paragraph (Markdown) on each cause whose reading was run: its text, and what that showed.
 
-        So the run chooses what is told. A reading that `texts` lacks is told by its definition.
+        `texts` go by the names of the readings. A cause that has none there is told by its reason.
         """
-        told = causes.best(self.readings()).groupby("reading")["exhibit"].unique()
-        stories = []
-        for name in dict.fromkeys([*texts, *self.under]):
-            if name in told:
-                text = texts.get(name) or f"**Perhaps:** {READINGS[self.paper][name]}"
-                if self._list_of(name) == 2:
-                    text += " This is from the second list."
-                stories.append((name, sorted(told[name]), text))
-        return stories
+        evidence = causes.evidence(self.readings())
+        told = {}
+        for key in self.open:
+            cause = self.claims[key].cause
+            if cause.title in evidence:
+                text = texts.get(cause.reading) or f"**{cause.title}.** {cause.reason}"
+                told[cause.title] = f"{text} {evidence[cause.title]} This is the reading *{cause.reading}*."
+        return list(told.values())
 
     def tally(self) -> str:
-        """Say how many differences the readings bring to agree, leave inconclusive and leave unexplained."""
+        """Say how many of the differences have a cause, and how many are unexplained."""
         rows = self.table()
         return causes.tally(rows.loc[rows["verdict"] == DIFFERS, "cause"])

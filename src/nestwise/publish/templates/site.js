@@ -26,6 +26,24 @@
     }
   });
 
+  // A figure fits the page, however dense. A click shows it at its own size or larger, over the page.
+  function enlarge(figure) {
+    const large = Object.assign(new Image(), { src: figure.src, alt: figure.alt, className: "nw-figure" });
+    large.style.width = `max(${figure.getAttribute("width") ?? 0}px, min(100%, 1500px))`;
+    const box = Object.assign(document.createElement("dialog"), { className: "nw-large", onclick: () => box.close() });
+    box.addEventListener("close", () => box.remove());
+    box.append(Object.assign(document.createElement("button"), { textContent: "Close" }), large);
+    figure.closest("article").append(box);
+    box.showModal();
+  }
+  addEventListener("DOMContentLoaded", () => {
+    for (const figure of document.querySelectorAll("article img.nw-figure")) {
+      const button = Object.assign(document.createElement("button"), { className: "nw-enlarge", textContent: "Enlarge" });
+      button.onclick = figure.onclick = () => enlarge(figure);
+      (figure.closest("picture") ?? figure).after(button);
+    }
+  });
+
   // On a phone the contents are a drawer, which would stay over the section that was chosen.
   addEventListener("click", (event) => event.target.closest("a[href]")?.closest("dialog")?.close(), true);
 })();

@@ -22,7 +22,7 @@ def main() -> int:
     marker, wanted = VENV / "installed", f"{wheels[-1]} {wheels[-1].stat().st_size}"
     python = str(BIN / "python")
     if not marker.is_file() or marker.read_text("utf-8") != wanted:
-        print(f"Installing into {VENV}. This needs the internet and a few minutes, once.", flush=True)
+        print(f"Installing about 1.3 GB into {VENV}. This needs the internet, once.", flush=True)
         venv.create(VENV, clear=True, symlinks=os.name != "nt", with_pip=True)
         pip = [python, "-m", "pip", "install", "--disable-pip-version-check", "--prefer-binary"]
         if subprocess.call([*pip, str(wheels[-1]), "jupyterlab>=4"]):
@@ -32,7 +32,7 @@ def main() -> int:
     settings = {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}", "JUPYTER_PREFER_ENV_PATH": "1"}
     # JupyterLab must see the whole folder, for the links, and need not look for extensions online.
     options = [f"--notebook-dir={HERE}", "--LabApp.extension_manager=readonly", *sys.argv[1:]]
-    command = [python, "-m", "jupyterlab", "FIRST_NOTEBOOK", *options]
+    command = [python, "-m", "jupyterlab", "contents.ipynb", *options]
     with subprocess.Popen(command, cwd=HERE, env=os.environ | settings) as lab:
         while lab.poll() is None:
             with suppress(KeyboardInterrupt):  # JupyterLab gets the Ctrl-C too, and asks before it ends

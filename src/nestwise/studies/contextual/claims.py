@@ -41,43 +41,42 @@ def of_figures() -> Iterator[Claim]:
 
 def of_text() -> Iterator[Claim]:
     """Yield the other claims of the Method, the Results and the Discussion."""
+    first = "Level 1 and convergence"
     for method, count in (("manifest", "3"), ("latent", "13")):
         text = f"Populations with convergence trouble: {method}"
-        yield _claim("Results", text, count, partial(_incomplete, method), "Level 1 and convergence")
-    yield _claim("Results", "Level-1 slopes are unbiased", "always", _level_one, "Level 1 and convergence")
+        yield Claim(f"incomplete_{method}", "Results", text, count, partial(_incomplete, method), first)
+    yield Claim("level_one", "Results", "Level-1 slopes are unbiased", "always", _level_one, first)
     for measure, larger, figure in (
         (_ABSOLUTE_BIAS, "latent", "Figure 3"),
         ("power", "manifest", "Figure 4"),
     ):
         text = f"{NAMES[measure]} tends to be higher in the {larger} approach"
-        yield _claim("Results", text, "tends to", partial(_tends, measure, larger), figure)
+        yield Claim(f"tends_{measure}", "Results", text, "tends to", partial(_tends, measure, larger), figure)
     text = "Manifest level-2 coverage of the negative and the large slope falls as clusters are added"
-    yield _claim("Results", text, "drastically", partial(_coverage_falls, "n3"), "Figure 5")
+    falls = partial(_coverage_falls, "n3")
+    yield Claim("coverage_falls_with_clusters", "Results", text, "drastically", falls, "Figure 5")
 
-    other = partial(_claim, shown_in="Other designs")
+    other = partial(Claim, shown_in="Other designs")
     for method, level in _CASES:
         where = f"{method}, level {level}"
         for measure, usual, exceptions in (
             ("relative_bias", "at least twice as high", {("manifest", 2): "nearly unchanged"}),
             ("power", "at least 30% less", {("manifest", 3): "about 5% less"}),
         ):
+            case = measure, method, level
             text = f"{NAMES[measure]} with n₂ = 2, not 5: {where}"
             printed = exceptions.get((method, level), usual)
-            yield other("Discussion", text, printed, partial(_two_groups, measure, method, level))
+            yield other(("two_groups", *case), "Discussion", text, printed, partial(_two_groups, *case))
         measures = (
             [_ABSOLUTE_BIAS, "power", "relative_bias"] if method == "manifest" else [_ABSOLUTE_BIAS, "power"]
         )
         for measure in measures:
+            case = measure, method, level
             text = f"{NAMES[measure]} with 60% of x's variance at that level: {where}"
             printed = "not meaningfully affected" if measure == "power" else "smaller"
-            yield other("Discussion", text, printed, partial(_more_variance, measure, method, level))
-    yield other("Method", "Unbalanced groups do not change the conclusions", "no meaningful impact", _unequal)
-
-
-def _claim(
-    exhibit: str, text: str, printed: str, test: Callable[[ContextualFindings], Judgement], shown_in: str = ""
-) -> Claim:
-    return Claim(text, exhibit, text, printed, test, shown_in)
+            yield other(("more_variance", *case), "Discussion", text, printed, partial(_more_variance, *case))
+    text = "Unbalanced groups do not change the conclusions"
+    yield other("unequal", "Method", text, "no meaningful impact", _unequal)
 
 
 def _plotted(found: ContextualFindings, measure: str, **where: Any) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from nestwise.studies.contextual import claims, rules
 from nestwise.studies.contextual.design import REPS, SEED, Design, published
 from nestwise.studies.contextual.findings import ContextualFindings
 from nestwise.studies.contextual.readings import reruns
+from nestwise.studies.contextual.reasons import cause_of
 from nestwise.studies.contextual.summaries import DRAWS
 from nestwise.studies.contextual.tables import FACTORS, NAMES
 from nestwise.studies.rule import Judgement
@@ -35,7 +37,11 @@ def score(
         everything = Claim("all", "Tables 2 to 5", "All entries", "", lambda _: other, "Table 2")
         return Scorecard("contextual", False, [everything], None)
     found = ContextualFindings.of(design, reps, results, supplements)
-    every_claim = [*table_entries(), *claims.of_figures(), *claims.of_text()]
+    entries = [replace(claim, is_entry=True) for claim in table_entries()]
+    every_claim = [
+        replace(claim, cause=cause_of(claim.key))
+        for claim in (*entries, *claims.of_figures(), *claims.of_text())
+    ]
     return Scorecard("contextual", reps >= REPS, every_claim, found, reruns(found, seed, readings))
 
 

@@ -32,7 +32,7 @@ def beside(name: str, ours: pd.DataFrame) -> pd.DataFrame:
 def table1(design: Design, card: Scorecard | None = None) -> pd.DataFrame:
     """Return the populations, with the standardised slopes that the paper prints and that they imply.
 
-    Here and below, the cells that do not agree get their marks from `card`.
+    Here and below, the cells get the marks of their verdicts from `card`.
     """
     paper, populations, rows = published("table1").set_index("effects"), design.populations(), []
     for (name, level), ours in design.standardised_slopes().items():
@@ -68,19 +68,17 @@ def absolute_bias(results: pd.DataFrame, method: str, card: Scorecard | None = N
 
 def sample_sizes(results: pd.DataFrame, method: str, card: Scorecard | None = None) -> pd.DataFrame:
     """Return the required sizes in Table 4 or 5, and how the sizes that the paper names fare here."""
-    own = results[results["method"] == method]
-    rows = beside("tables4-5-rules", rules.required_sizes(own))
-    admitted = rules.admitted(own)
-
-    def sizes_met(key: tuple) -> str:
-        text = "–"
-        if key in admitted:
-            _, sizes = admitted[key]
-            text = f"{(sizes['margin'] >= 0).sum()} of {len(sizes)}"
-        return text + card.mark(("tables4-5-rules", *key)) if card else text
-
+    rows = _rules(results[results["method"] == method])
+    counts = [
+        "–" if pd.isna(sizes) else f"{met} of {sizes}"
+        for met, sizes in zip(rows["met"], rows["sizes"], strict=True)
+    ]
     keys = rows[rules.KEYS].itertuples(index=False)
-    columns = {"Paper": rows["published"], "Of its sizes, we meet": [sizes_met(key) for key in keys]}
+    marks = [card.mark(("tables4-5-rules", *key)) if card else "" for key in keys]
+    columns = {
+        "Paper": rows["published"],
+        "Of its sizes, we meet": [count + mark for count, mark in zip(counts, marks, strict=True)],
+    }
     rows = rows.assign(**columns).sort_values(["measure", "level", "slope"], ascending=[False, True, True])
     return _labelled(rows).set_index(["Measure", "Level", "Slope"])[[*columns, "Ours"]]
 
@@ -90,7 +88,22 @@ def requirements(results: pd.DataFrame, method: str) -> pd.DataFrame:
     own = results[results["method"] == method]
     quartiles = beside("tables4-5-quartiles", summaries.quartiles(own))
     quartiles["measure"] = "absolute_relative_bias"
-    return pd.concat([beside("tables4-5-rules", rules.required_sizes(own)), quartiles], ignore_index=True)
+    return pd.concat([_rules(own), quartiles], ignore_index=True)
+
+
+def _rules(results: pd.DataFrame) -> pd.DataFrame:
+    """Return our rules beside the paper's. Of the ``sizes`` that the paper's admits, ``met`` meet the target.
+
+    ``met_in_grid`` and ``sizes_in_grid`` count the same over all sizes.
+    """
+    ours = rules.required_sizes(results).rename(columns={"met": "met_in_grid", "sizes": "sizes_in_grid"})
+    admitted = [
+        (*key, (sizes["margin"] >= 0).sum(), len(sizes))
+        for key, (_, sizes) in rules.admitted(results).items()
+    ]
+    counts = pd.DataFrame(admitted, columns=[*rules.KEYS, "met", "sizes"]).astype(ours[rules.KEYS].dtypes)
+    rows = beside("tables4-5-rules", ours.merge(counts, how="left"))
+    return rows.astype(dict.fromkeys(["met", "sizes", "met_in_grid", "sizes_in_grid"], "Int64"))
 
 
 def averages(results: pd.DataFrame, by: list[str], measures: list[str]) -> pd.DataFrame:

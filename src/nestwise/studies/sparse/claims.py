@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.studies.cells import averages, contrast
+from nestwise.studies.cells import averages, cell, contrast
 from nestwise.studies.rule import DIFFERS, POINTS, TENTH, Judgement, bounded, number, signed, unchecked
 from nestwise.studies.sparse.design import GROUP_SIZES
 from nestwise.studies.sparse.findings import VARIANCES, average, largest
@@ -63,14 +63,14 @@ def _exceeds(first: Rows, second: Rows, by: list[str], what: str, ratio: bool = 
     return lambda _, results: signed(contrast(first(results), second(results), by, ratio), 1, what)
 
 
-def _percentage(rows: Rows, sign: int = 1, statistic: Callable = average, printed: str = "") -> Test:
+def _percentage(rows: Rows, sign: int = 1, statistic: Callable = average) -> Test:
     """A `sign` of -1 is for a percentage by which something is too small."""
 
     def test(published: str, results: SparseResults) -> Judgement:
         found = rows(results)
         value, mcse = (100 * part for part in statistic(found))
         _, paper_mcse = statistic(found.assign(mcse=found["paper_mcse"]))
-        judged = number(printed or published, sign * value, mcse, 100 * paper_mcse, whole=100)
+        judged = number(published, sign * value, mcse, 100 * paper_mcse, whole=100)
         return replace(judged, against=found) if judged.verdict == DIFFERS else judged
 
     return test
@@ -86,7 +86,17 @@ def _mean_size(size: int, published: str, results: SparseResults) -> Judgement:
     rng, population = np.random.default_rng(results.seed), results.population
     rows = rng.binomial(size, population.share_kept, (1000, population.n_groups))
     means = rows.sum(axis=1) / np.count_nonzero(rows, axis=1).clip(1)
-    return number(published, means.mean(), means.std(ddof=1) / math.sqrt(len(means)), means.std(ddof=1))
+    found = number(published, means.mean(), means.std(ddof=1) / math.sqrt(len(means)), means.std(ddof=1))
+    one_sample = "The paper seems to give the mean size in one sample, and ours is the mean over many."
+    return replace(found, reason=f"{one_sample} {found.reason}")
+
+
+def _shortfall_of_pairs(_: str, results: SparseResults) -> Judgement:
+    """The paper's range is for the mean over the terms, as is its number for groups of five."""
+    rows = _ols(SE_BIAS, group_size=2)(results)
+    value, mcse = average(rows)
+    found = bounded(cell(-value, mcse), 0.10, 0.15, "a mean shortfall")
+    return replace(found, against=rows) if found.verdict == DIFFERS else found
 
 
 def _sign_of_covariance(results: SparseResults) -> pd.DataFrame:
@@ -156,7 +166,7 @@ TESTS: dict[str, Test] = {
     ),
     "ols_unbiased": _unbiased(_ols(BIAS)),
     "ols_se_low": _has_sign(-1, _ols(SE_BIAS), "a bias of {}, by condition", _CELL),
-    "ols_se_two": _percentage(_ols(SE_BIAS, group_size=2), -1, printed="10 to 15"),
+    "ols_se_two": _shortfall_of_pairs,
     "ols_se_grows": _has_sign(-1, _growth, "a change in bias of {} from one size to the next"),
     "ols_se_five": _percentage(_ols(SE_BIAS, design="balanced", group_size=5), -1),
     "ols_se_twenty": _percentage(_ols(SE_BIAS, group_size=20), -1, largest),

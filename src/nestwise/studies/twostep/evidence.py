@@ -57,17 +57,24 @@ class Evidence:
         """Average the ratio of two methods' RMSEs, with the error of a comparison on the same samples."""
         return _average(self._ratios(reference), method=method, **where)
 
+    def averages(self, measure: str, factors: Sequence[str] = tuple(CONDITION[:3])) -> pd.DataFrame:
+        """Return a measure at each value of the `factors` for each method, averaged over the rest."""
+        rows = []
+        for factor in factors:
+            for value in self.table[factor].unique():
+                conditions = f"{factor.replace('_', ' ').capitalize()}: {value}"
+                for method in self.simulation.study.methods:
+                    rows.append(
+                        (conditions, method, measure, *self.average(measure, method, **{factor: value}))
+                    )
+        return pd.DataFrame(rows, columns=["conditions", "method", "measure", "value", "mcse"])
+
     def by_condition(self, measure: str, factors: Sequence[str] = tuple(CONDITION[:3])) -> pd.DataFrame:
-        """Tabulate a measure as text: each value of the `factors` by method, averaged over the rest."""
-        rows = {
-            f"{factor.replace('_', ' ').capitalize()}: {value}": {
-                method: format(self.average(measure, method, **{factor: value}), ".3f")
-                for method in self.simulation.study.methods
-            }
-            for factor in factors
-            for value in self.table[factor].unique()
-        }
-        return pd.DataFrame(rows).T.rename_axis("Conditions")
+        """Tabulate `averages` as text, with a column for each method."""
+        rows = self.averages(measure, factors)
+        rows["text"] = [format(Comparison(*pair), ".3f") for pair in rows[["value", "mcse"]].to_numpy()]
+        table = rows.pivot_table("text", "conditions", "method", aggfunc="first", sort=False)
+        return table.rename_axis(index="Conditions", columns=None)
 
     def by_countries(self, measure: str, spec: str, **where: Any) -> pd.DataFrame:
         """Tabulate a measure as text: methods by number of countries, averaged over the other factors."""

@@ -1,5 +1,7 @@
 """The features that the paper describes in its example, as tests of the same analysis of another survey."""
 
+from dataclasses import replace
+
 import pandas as pd
 from scipy import special
 
@@ -7,7 +9,7 @@ from nestwise.models.edv_fit import EdvFit
 from nestwise.studies.rule import Judgement, unchecked
 from nestwise.studies.twostep.example import APPROACHES, Approaches, Outlier, macro_terms
 
-UNAVAILABLE = "The paper's data are not available. Ours is the same analysis of a synthetic survey."
+UNAVAILABLE = "The paper's data are not available, so ours is the same analysis of a synthetic survey."
 
 
 def features(second: EdvFit, approaches: Approaches, outlier: Outlier) -> dict[str, Judgement]:
@@ -77,9 +79,10 @@ def features(second: EdvFit, approaches: Approaches, outlier: Outlier) -> dict[s
             min(-lowest, highest) > expected,
         ),
     }
-    found = {
-        key: unchecked(ours, f"{UNAVAILABLE} Test: {test}. Our survey {'passes' if holds else 'fails'} it.")
-        for key, (ours, test, holds) in tests.items()
-    }
+    found = {}
+    for key, (ours, test, holds) in tests.items():
+        note = f"{UNAVAILABLE} Test: {test}. Our survey {'passes' if holds else 'fails'} it."
+        reason = f"{UNAVAILABLE} That survey {'has' if holds else 'lacks'} this feature."
+        found[key] = replace(unchecked(ours, reason), note=note)
     by_eye = unchecked("redrawn", f"{UNAVAILABLE} The text gives nothing that a number could test.")
     return found | dict.fromkeys(("curves", "bend", "shrunk"), by_eye)

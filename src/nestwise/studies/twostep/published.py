@@ -12,6 +12,7 @@ import pandas as pd
 
 from nestwise.models.edv_fit import EdvFit
 from nestwise.resources import resource
+from nestwise.studies.causes import UNKNOWN, Cause
 from nestwise.studies.cells import cell, contrast
 from nestwise.studies.rule import DIFFERS, INCONCLUSIVE, POINTS, Judgement, bounded, signed, unchecked
 from nestwise.studies.scorecard import Claim, Scorecard
@@ -22,6 +23,15 @@ from nestwise.studies.twostep.readings import reruns
 from nestwise.studies.twostep.study import REPS
 
 _COLUMNS = {"estimate": "Coefficient", "se": "Standard error", "statistic": "t"}
+_CAUSES = {
+    "efficient": Cause(
+        "A correct model may mean one without needless correlations",
+        "Our mixed model estimates correlations between its random slopes, as the paper's example does, "
+        "though here they are zero. That costs precision with few countries, and the paper's “specified "
+        "correctly” may mean a model without them.",
+        "no correlations",
+    )
+}
 
 
 def table_one(dtype: type = float) -> pd.DataFrame:
@@ -37,6 +47,11 @@ def beside_paper(ours: pd.DataFrame) -> pd.DataFrame:
     text["t"] = ours["statistic"].map("{:.3f}".format, na_action="ignore")
     paper = table_one(str).set_axis(["Paper: coefficient", "Paper: SE", "Paper: t"], axis=1)
     return text.join(paper).rename_axis("Approach")
+
+
+def with_paper(table: pd.DataFrame) -> pd.DataFrame:
+    """Add Table 1 to the rows of `four_approaches`, as the columns ``published_estimate`` and so on."""
+    return table.join(table_one().add_prefix("published_"), on="approach")
 
 
 def scorecard(
@@ -56,14 +71,13 @@ def scorecard(
     for approach, row in table_one(str).iterrows():
         for column, name in _COLUMNS.items():
             found = unchecked(f"{ours.loc[approach, column]:.4g}", UNAVAILABLE)
-            claims.append(
-                Claim((approach, column), "Table 1", f"{name}, {approach}", row[column], _always(found))
-            )
+            text, test = f"{name}, {approach}", _always(found)
+            claims.append(Claim((approach, column), "Table 1", text, row[column], test, is_entry=True))
     tests = {key: _always(found) for key, found in features(second, approaches, outlier).items()}
     tests |= {**ADVICE, "efficient_correlated": _always(_efficient(correlated))}
     table = pd.read_csv(resource("data/published/twostep-claims.csv"), dtype=str, keep_default_na=False)
     for key, exhibit, text, printed, shown_in in table.itertuples(index=False):
-        claims.append(Claim(key, exhibit, text, printed, tests[key], shown_in))
+        claims.append(Claim(key, exhibit, text, printed, tests[key], shown_in, _CAUSES.get(key, UNKNOWN)))
 
     verdicts = {key: test(main).verdict for key, test in ADVICE.items()}
     differing = [key for key in ADVICE if verdicts[key] == DIFFERS]
