@@ -182,6 +182,12 @@ def test_an_outcome_of_the_top_groups_has_a_summary_and_a_table():
         assert "x[L2]" in str(fit) and "x[L1]" not in fit.params and "ICC" not in nw.table(fit).to_markdown()
 
 
+def test_an_outcome_of_groups_without_residual_variance_has_intervals():
+    means = DATA.groupby("room")[["x", "w2"]].transform("mean")
+    fit = fitted("t ~ x", DATA.assign(t=means["x"] + 0.1 * means["w2"]), cov_type="jackknife")
+    assert fit.varcomp["estimate"].iloc[0] == 0 and fit.tidy().notna().all().all()
+
+
 def test_a_linear_fit_of_two_values_says_so():
     with pytest.warns(nw.NestwiseWarning, match="family='binomial'"):
         fitted("event ~ x")

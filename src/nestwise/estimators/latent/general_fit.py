@@ -207,16 +207,21 @@ def maximise(surface: Surface, starts: Floats) -> GeneralMaximum:
     points = np.array([surface.point(surface.likelihood.roots(start)) for start in starts])
     points[:, surface.diagonal] = points[:, surface.diagonal].clip(_INSIDE)
     if surface.likelihood.rule is None:
-        points, reached = ascend(surface.total, points)
-        if not reached.any():
-            raise NoEstimate(status.NOT_CONVERGED)
-        points = points[reached]
-        point = points[surface.total(points, reached)[0].argmax()] if len(points) > 1 else points[0]
+        point = highest(surface, points)
     else:
         surface, point = maximise_by_quadrature(surface, points[0])
     point = np.where(surface.diagonal & (np.abs(point) < _ZERO), 0.0, point)
     _, llf, scores = next(surface.by_cluster(point[None]))
     return GeneralMaximum(surface, point, float(llf.sum()), scores[:, 0].T)
+
+
+def highest(surface: Searchable, starts: Floats) -> Floats:
+    """Return the highest maximum of an exact surface from the points `starts`, or raise `NoEstimate`."""
+    points, reached = ascend(surface.total, starts)
+    if not reached.any():
+        raise NoEstimate(status.NOT_CONVERGED)
+    points = points[reached]
+    return points[surface.total(points, reached)[0].argmax()] if len(points) > 1 else points[0]
 
 
 def maximise_by_quadrature(surface: AnySurface, start: Floats) -> tuple[AnySurface, Floats]:

@@ -7,13 +7,13 @@ import numpy as np
 
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.latent.complete_fit import emptiest_part
-from nestwise.estimators.latent.general_fit import maximise_by_quadrature, refits
+from nestwise.estimators.latent.general_fit import highest, maximise_by_quadrature, refits
 from nestwise.estimators.latent.system.layout import Layout
 from nestwise.estimators.latent.system.surface import SystemSurface
 from nestwise.inference.jackknife import EXACT_REFITS
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
-from nestwise.numerics.ascent import STEP, ascend, curvature, definite
+from nestwise.numerics.ascent import STEP, curvature, definite
 from nestwise.numerics.pointwise import gram
 
 _ZERO = 1e-5  # a standardised SD that is zero
@@ -142,11 +142,7 @@ def maximise(surface: SystemSurface, starts: Floats) -> SystemMaximum:
 def _climb(surface: SystemSurface, starts: Floats) -> SystemMaximum:
     points = starts[:, surface.free]
     if surface.is_exact:
-        points, reached = ascend(surface.total, points)
-        if not reached.any():
-            raise NoEstimate(status.NOT_CONVERGED)
-        points = points[reached]
-        point = points[surface.total(points, reached)[0].argmax()] if len(points) > 1 else points[0]
+        point = highest(surface, points)
     else:
         surface, point = maximise_by_quadrature(surface, points[-1])
     at_zero = surface.layout.may_be_zero[surface.free] & (np.abs(point) < _ZERO)

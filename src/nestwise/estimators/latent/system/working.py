@@ -35,7 +35,8 @@ def working_model(structure: Structure, rows: ContextualRows, sample: Sample, re
             columns.append(main[0])
         lowest, variances = structure.levels[outcome], residuals[outcome]
         kept = bounds[lowest][:-1]
-        root = np.full(len(kept), max(variances[lowest], _LEAST * variances.sum(), 1e-300) ** -0.5)
+        least = _LEAST * (variances.sum() or sample.scale[structure.p + outcome] ** 2)
+        root = np.full(len(kept), max(variances[lowest], least) ** -0.5)
         if lowest == 0 and rows.weights is not None:
             root *= np.sqrt(rows.weights.rows)
         white = np.column_stack([*(column[kept] for column in columns), np.ones(len(kept))]) * root[:, None]
