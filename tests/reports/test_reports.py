@@ -16,10 +16,9 @@ from nestwise.design.formula import parse
 from nestwise.publish.markdown import MATH
 from nestwise.reports.design import order_notes
 from nestwise.reports.inputs import contextual_inputs, multilevel_inputs, twostep_inputs
-from nestwise.reports.readings import contextual_reading
+from nestwise.reports.readings import contextual_reading, multilevel_reading
 from nestwise.reports.rivals import contextual_rivals, multilevel_rivals
 from nestwise.reports.sequence import model_sequence
-from nestwise.reports.wording import coefficients
 
 TEXT = (".csv", ".tex", ".md")
 HOSTILE = ["<script>alert(1)</script>", "$a_b_c$", "{{ x }}", "=1+1"]
@@ -91,7 +90,7 @@ def test_a_report_has_the_fit_keeps_labels_as_text_and_shows_no_row(
     assert (results / f"{name}-estimates.png").read_bytes().startswith(b"\x89PNG")
     paragraph, *works = (each.text for each in docx.Document(results / f"{name}-methods.docx").paragraphs)
     assert paragraph.startswith("We analysed 480 rows in 24 groups")
-    assert works and len(works) == len(set(re.findall(r", (?:19|20)\d\d\)", paragraph)))
+    assert works and len(works) == len(set(re.findall(r"\S+, (?:19|20)\d\d\)", paragraph)))
     exported = {path.name: path.read_text("utf-8") for path in results.iterdir() if path.suffix in TEXT}
     assert {f"{name}-{part}.{kind}" for part in ("design", "check") for kind in ("csv", "tex", "md")} <= set(
         exported
@@ -109,11 +108,9 @@ def test_the_reading_states_the_fit(file):
         contextual_inputs(file, "score ~ home_ses", ["school"], {}), "manifest", [], "model"
     )
     within, between, effect = contextual_reading(rivals)[:3]
-    assert f"{rivals.fits['manifest'].params['home_ses[L1]']:#.3g} in 'score'" in within
-    assert f"{rivals.fits['manifest'].params['home_ses[L2]']:#.3g} in 'score'" in between
-    difference = rivals.fit.contextual_effects().iloc[0]
-    assert f"by {difference['estimate']:#.3g} " in effect
-    assert effect.startswith("There is a contextual effect") == (difference["p_value"] < 0.05)
+    assert f"{rivals.fits['manifest'].params['home_ses[L1]']:.2f} higher in “score”" in within
+    assert f"{rivals.fits['manifest'].params['home_ses[L2]']:.2f} higher in “score”" in between
+    assert f"it is {rivals.fit.contextual_effects()['estimate'].item():.2f}".replace("-", "−") in effect
 
 
 def test_groups_that_look_reversed_are_pointed_out(case):
@@ -125,12 +122,19 @@ def test_groups_that_look_reversed_are_pointed_out(case):
     assert "If 'school' is the outer one" in order_notes(reverse)[0]
 
 
-def test_a_main_effect_is_qualified_by_its_interaction():
-    fit = nw.pooled("mAch ~ ses * sector + meanses", nw.datasets.load("hsb82"))
-    ses, sector, meanses, _ = coefficients(fit, fit.design, list(fit.params.index[1:]), "mAch")
-    assert "also enters" in ses
-    assert sector.startswith("For 'sector', 'Catholic' instead of 'Public'")
-    assert "also enters" not in meanses
+@pytest.mark.parametrize(
+    ("focus", "start", "end"),
+    [
+        ("", "Pupils one unit higher in socio-economic status", "× sector: Catholic” is 0 or at its base."),
+        ("Sector", "Pupils in schools whose sector is “Catholic” rather than “Public”", "at its base."),
+        ("meanses", "Pupils in schools one unit higher", "with the other predictors held equal."),
+        ("ses:sector", "For mathematics achievement, the coefficient of “Socio-economic status ×", ")."),
+    ],
+)
+def test_the_finding_is_about_the_term_in_focus(focus, start, end):
+    inputs = multilevel_inputs("hsb82", "mAch ~ ses * sector + meanses", ["school"], "", {}, focus=focus)
+    (said,) = multilevel_reading(multilevel_rivals(inputs, "", "", ""), pd.DataFrame({"ICC": []}))
+    assert said.startswith(start) and said.endswith(end)
 
 
 def test_a_rival_that_cannot_be_fitted_is_explained(file):

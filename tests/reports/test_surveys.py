@@ -1,7 +1,6 @@
 """Reports on synthetic surveys: rows and groups that are lost, weights, imputations and other families."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,13 +10,14 @@ from numpy.testing import assert_allclose
 
 import nestwise as nw
 from nestwise.reports.design import Analysed
-from nestwise.reports.effort import affordable, report_check
+from nestwise.reports.effort import report_check
 from nestwise.reports.inputs import contextual_inputs, multilevel_inputs, twostep_inputs
-from nestwise.reports.readings import contextual_reading, multilevel_reading
+from nestwise.reports.readings import contextual_reading
+from nestwise.reports.remarks import remarks
 from nestwise.reports.rivals import contextual_rivals, edv_rivals, first_steps, multilevel_rivals
 from nestwise.reports.sequence import model_sequence
 from nestwise.reports.variables import describe
-from nestwise.reports.wording import estimate
+from nestwise.reports.wording import figures
 
 pytestmark = pytest.mark.filterwarnings("ignore::nestwise.errors.NestwiseWarning")
 PVS = ["pv1", "pv2", "pv3"]
@@ -135,7 +135,7 @@ def test_step_two_takes_the_groups_weights(whole, save):
 @pytest.mark.parametrize(
     ("name", "direct"),
     [
-        ("my-multilevel", lambda d: nw.lmm("y ~ x + (1 | school)", d, cov_type="jackknife")),
+        ("my-multilevel", lambda d: nw.lmm("y ~ x + (1 | school)", d)),
         ("my-contextual", lambda d: nw.contextual("y ~ x", d, "school", covariate="latent")),
         ("my-twostep", lambda d: nw.twostep("y ~ x", d, "school").edv("x ~ 1")),
     ],
@@ -169,9 +169,9 @@ def test_fiml_keeps_the_incomplete_rows(report, holed, save):
 @pytest.mark.parametrize(
     ("formula", "family", "words"),
     [
-        ("count ~ x + offset(log(time)) + (1 | school)", "poisson", "times the rate of 'count'"),
-        ("rating ~ x + (1 | school)", "ordinal", "times the odds of a higher 'rating'"),
-        ("cbind(rating, 2 - rating) ~ x + (1 | school)", "", "times the odds of 'rating'"),
+        ("count ~ x + offset(log(time)) + (1 | school)", "poisson", "times the rate of “count”"),
+        ("rating ~ x + (1 | school)", "ordinal", "times the odds of a higher “rating”"),
+        ("cbind(rating, 2 - rating) ~ x + (1 | school)", "", "times the odds of “rating”"),
         ("I(y + area / 2) ~ x + (1 | school) + (1 | area)", "", "The groupings are crossed"),
     ],
 )
@@ -189,19 +189,19 @@ def test_the_headline_holds_if_slopes_vary(whole, save):
     inputs = multilevel_inputs(save(whole), "y ~ x", ["school"], "", {})
     rivals = multilevel_rivals(inputs, "", "", "")
     steps, sloped = model_sequence(inputs, rivals.fit), nw.lmm("y ~ x + (1 + x | school)", whole)
-    assert rivals.fit.bse["x"] > 0.9 * sloped.bse["x"] > 2 * nw.lmm(inputs.formula, whole).bse["x"]
+    assert rivals.fit.bse["x"] > 0.9 * sloped.bse["x"] > 2 * rivals.fit.model_bse["x"]
     assert list(steps.fits) == ["Empty", "Predictors", "Slopes"]
     direct = nw.compare(nw.lmm(inputs.formula, whole), sloped)
     assert steps.tests.loc["Slopes", "statistic"] == pytest.approx(direct["statistic"].iloc[1], rel=1e-6)
-    reading = multilevel_reading(rivals, Analysed(inputs, rivals).nesting)
-    assert "no slope's standard error" not in " ".join(reading)
+    assert "no slope's standard error" not in " ".join(remarks(rivals))
 
 
 def test_a_model_that_the_data_contradict_is_not_called_faultless(report, whole, save):
-    html, names = report("my-multilevel", False, data=save(whole), formula="y ~ x + (1 | school)", reps=100)
+    given = {"formula": "y ~ x + (1 | school)", "cov_type": "model", "reps": 100}
+    html, names = report("my-multilevel", False, data=save(whole), **given)
     assert names["trust"].table.loc[("x", "multilevel"), "verdict"].startswith("model fails")
     assert "The data contradict" in html and "No fault found" not in html
-    assert "no slope's standard error" not in BeautifulSoup(html, "html.parser").text
+    assert "Try -p formula 'y ~ x + (1 + x | school)'" in BeautifulSoup(html, "html.parser").text
 
 
 def test_a_finding_that_depends_on_the_model_says_so(whole, save):
@@ -214,37 +214,29 @@ def test_a_finding_that_depends_on_the_model_says_so(whole, save):
         "y ~ x", whole.assign(y=whole["y"] + 3 * means), "school", covariate="latent"
     )
     said = " ".join(contextual_reading(rivals))
-    assert "Whether there is a contextual effect" in said and "There is a contextual" not in said
+    assert "but that depends on the model, since the manifest one gives" in said
 
 
 def test_categories_are_described_by_their_shares(whole, save):
     inputs = multilevel_inputs(save(whole), "y ~ x + C(rating)", ["school"], "", {})
     table = describe(Analysed(inputs, multilevel_rivals(inputs, "", "", "model"))).set_index("Variable")
     assert_allclose(table.loc["rating", "Mean"], whole["rating"].value_counts(normalize=True).sort_index())
-    icc = nw.lmm("x ~ 1 + (1 | school)", whole, reml=False).icc["school"]
+    icc = nw.lmm("x ~ 1 + (1 | school)", whole).icc["school"]
     assert table.loc["x", "Share, school"] == pytest.approx(icc, rel=1e-6)
 
 
 def test_a_number_is_rounded_to_its_interval():
     row = pd.Series({"estimate": -1.04e-9, "lower": -0.5, "upper": 0.5})
-    assert estimate(row)[0] == "0.000"
+    assert figures(row) == ["0.000", "−0.500", "0.500"]
 
 
-def test_the_default_check_shrinks_with_the_model():
+def test_the_default_check_has_enough_samples_or_none(report, save):
     pupils = nw.datasets.load("hsb82")
     pupils["f"] = np.random.default_rng(0).integers(0, 100, len(pupils))
-    small, large = (nw.lmm(f"mAch ~ {x} + (1 | school)", pupils) for x in ("ses", "ses + C(f)"))
-    assert affordable(small, 500) == 500 and 10 <= affordable(large, 500) <= 50
-    with warnings.catch_warnings(action="ignore"):
-        assert report_check(small, 0, 1, most=10).simulation.reps == 10
-
-
-def test_the_sandwich_stands_in_only_for_a_slow_jackknife_over_many_even_clusters():
-    def errors(data, formula, group, link=""):
-        inputs = multilevel_inputs(data, formula, [group], "", {})
-        return multilevel_rivals(inputs, "", "", "", link).fit.cov_type
-
-    assert errors("hsb82", "mAch ~ ses", "school") == "jackknife"
-    assert errors("guimmun", "immun ~ kid2p", "mom") == "jackknife"  # by the tuned kernels
-    assert errors("guimmun", "immun ~ kid2p", "mom", "probit") == "robust"
-    assert errors("hsb82", "mAch ~ meanses", "school") == "model"  # no slope could vary
+    small = nw.lmm("mAch ~ ses + (1 | school)", pupils[:1000])
+    assert report_check(small, 0, 1, most=120).simulation.reps == 100
+    html, names = report(
+        "my-multilevel", False, data=save(pupils), formula="mAch ~ ses + C(f)", groups=["school"], reps=0
+    )
+    assert names["trust"].simulation.reps == 0 and names["trust"].tested
+    assert "Add -p reps 200 to run it" in html and "biased" not in html and "samples simulated" not in html

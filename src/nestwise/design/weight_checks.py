@@ -1,7 +1,5 @@
 """Two uses of sampling weights that give a fit which nobody means. Both rules look at the weights alone."""
 
-import json
-import shlex
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
@@ -54,8 +52,7 @@ def refuse_uneven_top(
         f"    group_weights={ {top.name: own_column, **given}!r}\n"
         "- If you do mean the rows' mean weights, make them a column:\n"
         f"    data[{mean_column!r}] = data.groupby({by!r})[{column!r}].transform('mean')\n"
-        f"    group_weights={ {top.name: mean_column, **given}!r}\n"
-        f"In a report the first is -p group_weights {shlex.quote(json.dumps(equal, default=float))}"
+        f"    group_weights={ {top.name: mean_column, **given}!r}"
     )
 
 

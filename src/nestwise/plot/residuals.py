@@ -23,14 +23,14 @@ _MOST_EFFECTS = 7  # rows of panels
 
 
 @themed
-def diagnostics(fit: Fit, time: str | pd.Series | None = None) -> Figure:
+def diagnostics(fit: Fit, time: str | pd.Series | None = None, *, names: bool = True) -> Figure:
     """Draw the residuals of the rows, and the predicted effects of each level, in a row of panels each.
 
     On the left they stand against the prediction from the fixed part, where a curve or a funnel shows a
     missing term or unequal variances. On the right they stand against normal quantiles, and the most extreme
-    groups are named. With a link, the rows' residuals are averaged in bins, and have a band of two standard
-    errors. With sampling weights, a point's area is its weight, and curves, bins and quantiles are weighted.
-    A combined fit shows its first imputation, since averaged residuals are too small.
+    groups are named, unless `names` is False. With a link, the rows' residuals are averaged in bins, and have
+    a band of two standard errors. With sampling weights, a point's area is its weight, and curves, bins and
+    quantiles are weighted. A combined fit shows its first imputation, since averaged residuals are too small.
 
     With a `time`, or a fit with ``correlation``, a last row of panels draws ``fit.autocorrelation(time)``.
     """
@@ -42,7 +42,7 @@ def diagnostics(fit: Fit, time: str | pd.Series | None = None) -> Figure:
     fig, axes = plt.subplots(count, 2, figsize=(WIDTH, 0.3 + 2.4 * count), squeeze=False)
     _draw_rows(axes[0, 0], axes[0, 1], fit)
     for (left, right), (stratum, effect) in zip(axes[1:], effects, strict=False):
-        _draw_groups(left, right, fit, stratum, effect)
+        _draw_groups(left, right, fit, stratum, effect, names)
     if by_lag is not None:
         _draw_lags(axes[-1, 0], axes[-1, 1], by_lag)
     return fig
@@ -127,7 +127,7 @@ def _draw_rows(left: Axes, right: Axes, fit: Fit) -> None:
     _quantiles(right, resid / np.sqrt(np.cov(resid, aweights=weights, ddof=0)), weights)
 
 
-def _draw_groups(left: Axes, right: Axes, fit: Fit, stratum: Stratum, effect: str) -> None:
+def _draw_groups(left: Axes, right: Axes, fit: Fit, stratum: Stratum, effect: str, named: bool) -> None:
     table, shares = _effects(fit, stratum, effect), fit.row_shares
     means = np.bincount(stratum.codes, shares * fit.fitted_linear(False)) / np.bincount(stratum.codes, shares)
     weights = _group_weights(fit, stratum)
@@ -144,7 +144,12 @@ def _draw_groups(left: Axes, right: Axes, fit: Fit, stratum: Stratum, effect: st
     # A predicted effect is shrunk: its own variance is the effects' less the conditional one.
     observed = np.average(table["estimate"] ** 2, weights=weights)
     spread = (variance - table["se"] ** 2).clip(1e-6 * variance).fillna(observed)
-    _quantiles(right, (table["estimate"] / np.sqrt(spread)).to_numpy(), weights, labels(table.index))
+    _quantiles(
+        right,
+        (table["estimate"] / np.sqrt(spread)).to_numpy(),
+        weights,
+        labels(table.index) if named else None,
+    )
 
 
 def _draw_lags(left: Axes, right: Axes, table: pd.DataFrame) -> None:

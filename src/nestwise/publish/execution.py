@@ -112,12 +112,7 @@ class Executor:
                 )
         except papermill.PapermillExecutionError as error:
             if error.ename in _SHORT_ERRORS:
-                message = error.evalue
-                if "read_table" in message and "-p read" not in message:
-                    from nestwise.reports.inputs import as_parameter  # it loads the whole library
-
-                    message += as_parameter(message, "read")
-                raise _SHORT_ERRORS[error.ename](message) from None
+                raise _SHORT_ERRORS[error.ename](error.evalue) from None
             trace = click.unstyle("\n".join(error.traceback))
             raise BuildError(f"Cell {error.exec_count} raised {error.ename}.\n{trace}") from None
         except DeadKernelError:

@@ -156,7 +156,9 @@ def save(frame: pd.DataFrame, name: str) -> None:
     """Write ``<name>.csv`` to the results folder. A named index becomes its first columns."""
     if _has_row_labels(frame):
         frame = frame.reset_index()
-    inert(frame).to_csv(results_folder() / f"{name}.csv", index=False)
+    text = inert(frame).to_csv(index=False)
+    encoding = "ascii" if text.isascii() else "utf-8-sig"  # without that mark, Excel misreads other letters
+    (results_folder() / f"{name}.csv").write_text(text, encoding=encoding, newline="")
 
 
 def export(frame: pd.DataFrame | Table, name: str, digits: int = 3) -> None:

@@ -18,6 +18,7 @@ from nbformat import NotebookNode
 from nestwise.errors import DataError, listing, suggestion
 
 _TYPES = {kind.__name__: kind for kind in (int, float, str, bool, list, dict)}
+_OPTIONS = "model_options"
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
 _EXPECTED = {
     int: "a whole number",
@@ -79,16 +80,30 @@ def declared(notebook: NotebookNode) -> dict[str, Parameter]:
 
 
 def parse_values(known: dict[str, Parameter], typed: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """Check pairs of name and text against the `known` parameters, and return their values."""
-    values = {}
+    """Check pairs of name and text against the `known` parameters, and return their values.
+
+    If the notebook has ``model_options``, any option of a model is a parameter too, and goes there.
+    """
+    typed, values, options = list(typed), {}, {}
+    offered = [*known, *(_model_options() if _OPTIONS in known and dict(typed).keys() - known else ())]
     for name, text in typed:
-        if name not in known:
+        if name not in offered:
             offer = f"It has {listing(known, most=40)}." if known else "It has none."
-            raise DataError(f"This notebook has no parameter {name!r}.{suggestion(name, known)} {offer}")
-        if name in values:
+            raise DataError(f"This notebook has no parameter {name!r}.{suggestion(name, offered)} {offer}")
+        if name in values or name in options:
             raise DataError(f"Parameter {name!r} is given twice. Write a list as a,b,c.")
-        values[name] = known[name].parse(text)
-    return values
+        if name in known:
+            values[name] = known[name].parse(text)
+        else:
+            kind = dict if text.lstrip().startswith("{") else object  # or broken JSON would pass as text
+            options[name] = Parameter(name, kind, None, "").parse(text)
+    return values | {_OPTIONS: values.get(_OPTIONS, {}) | options} if options else values
+
+
+def _model_options() -> list[str]:
+    from nestwise.reports.options import every_option  # it loads the models, which takes a second
+
+    return every_option()
 
 
 def _comment(source: str, statement: ast.stmt) -> str:

@@ -1,7 +1,8 @@
 """Describe how a report's rows are nested, and how they came from the file to the analysis."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,20 +14,19 @@ from nestwise.design.syntax import quoted
 from nestwise.design.weights import effective_sizes
 from nestwise.errors import DataError, FitError, NestwiseWarning
 from nestwise.estimators.families import STEP_ONE_FAMILIES
+from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.first_step import FirstStep
 from nestwise.models.results import Fit
 from nestwise.reports.inputs import Inputs, single
 from nestwise.reports.rivals import BY_DESIGN, Rivals, fixed_part, mixed_model
-from nestwise.reports.wording import spelled
+from nestwise.reports.small_groups import SmallGroups
+from nestwise.reports.wording import coefficient_parameters, spelled
 from nestwise.tables.names import Names, joined
 
 
-def design_table(design: ModelFrame, family: str = "gaussian", link: str | None = None) -> pd.DataFrame:
-    """Return a row for each level: its groups, their sizes, and the outcome's ICC with no predictor.
-
-    The ICC is unweighted, on the scale of the `family` and `link`, and NaN if that model cannot be fitted.
-    """
+def design_table(design: ModelFrame, icc: np.ndarray) -> pd.DataFrame:
+    """Return a row for each level: its groups, their sizes, and the outcome's `icc`."""
     sizes = [level.sizes for level in design.levels]
     table = {
         "Groups": [len(each) for each in sizes],
@@ -34,9 +34,26 @@ def design_table(design: ModelFrame, family: str = "gaussian", link: str | None 
         "Median": [f"{np.median(each):,.1f}".removesuffix(".0") for each in sizes],
         "Most rows": [each.max() for each in sizes],
         "Groups of one": [(each == 1).sum() for each in sizes],
-        "ICC": _empty_icc(design, family, link),
+        "ICC": icc,
     }
     return pd.DataFrame(table, index=pd.Index([level.name for level in design.levels], name="Level"))
+
+
+def on_same_rows(inputs: Inputs, fit: Fit, formula: str) -> Fit:
+    """Fit another multilevel `formula` as a report's `fit` was fitted, and only once."""
+    if formula not in inputs.fitted:
+        options, cov_type = dict(inputs.settings.weighting), None
+        if not isinstance(fit, ContextualFit):  # a contextual model's options are not those of lmm
+            options, cov_type = options | dict(inputs.settings.model_options), fit.options["cov_type"]
+        inputs.fitted[formula] = inputs.fit(
+            mixed_model(formula, fit.family, fit.link, cov_type, **options), fit
+        )
+    return inputs.fitted[formula]
+
+
+def empty_formula(design: ModelFrame) -> str:
+    """Write the model without predictors, from which a report has the outcome's ICC."""
+    return fixed_part(design.formula, "1") + intercepts(design)
 
 
 def intercepts(design: ModelFrame) -> str:
@@ -72,6 +89,8 @@ class Analysed:
         The rows that are left after every drop.
     nesting, flow, lost : DataFrame
         The levels of those rows; the counts at each stage from the file on; and the groups lost whole.
+    small : SmallGroups
+        The groups that the report must not name. `lost` only counts them.
     effective : Series
         Kish's effective size of each level and of the rows, or nothing without weights.
     """
@@ -86,18 +105,19 @@ class Analysed:
         self.lost = _lost(complete)
         if first is None:
             self.design = complete
-            self.nesting = design_table(complete, fit.family, fit.link)
+            empty = partial(on_same_rows, inputs, fit, empty_formula(complete))
         else:
             stages |= _step_stages(first, single(fit))
             self.design = stages["In step two"]
-            if family := STEP_ONE_FAMILIES.get(str(first.model)):
-                self.nesting = design_table(self.design, family.name, family.link)
-            else:
-                self.nesting = design_table(self.design)
+            family = STEP_ONE_FAMILIES.get(str(first.model))
+            kind, link = (family.name, family.link) if family else ("gaussian", None)
+            empty = partial(mixed_model(empty_formula(self.design), kind, link, "model"), self.design.frame)
             reasons = zip(labels(fit.left_out.index), spelled(fit.left_out, Names(complete)), strict=True)
             self.lost = _lost_table([(complete.levels[0].name, *pair) for pair in reasons])
-        self.flow = _flow(inputs.data, stages)
-        if first is None and len(fit.params) > 1:
+        self.nesting = design_table(self.design, _icc(self.design, empty))
+        self.small = SmallGroups(inputs.data, complete, inputs.settings.hide_below)
+        self.lost, self.flow = self.small.counted(self.lost), _flow(inputs.data, stages)
+        if first is None and coefficient_parameters(fit) and len(fit.strata) == len(complete.levels):
             self.nesting["Residual ICC"] = fit.icc.to_numpy()
         self.effective = _effective(self.design, rivals.reweighted.get(BY_DESIGN))
         if len(self.effective):
@@ -105,20 +125,22 @@ class Analysed:
 
     def size(self) -> str:
         """Say how many rows and groups were analysed."""
-        spell = Names(self.design).level
-        groups = [f"{len(level):,} groups of {spell(level.name)}" for level in self.design.levels]
-        return f"{len(self.design.rows):,} rows in {joined(groups)}"
+        units, levels = Names(self.design).units, self.design.levels
+        groups = [f"{len(level):,} {units(level.name)}" for level in levels]
+        is_crossed = any(level.scattered is not None for level in levels)
+        above = joined(groups) if is_crossed else " in ".join(groups[::-1])
+        return f"{len(self.design.rows):,} {units()} in {above}"
 
     def sentences(self) -> list[str]:
         """Say how many rows were lost, and what the weights leave of the rest."""
-        total = len(self.inputs.data)
+        total, units = len(self.inputs.data), Names(self.design).units
         lost = total - len(self.design.rows)
         how_many = f"{lost:,} had to be" if lost else "none was"
-        said = [f"Of the {total:,} rows in the data, {how_many} left out."]
+        said = [f"Of the {total:,} {units()} in the data, {how_many} left out."]
         if len(self.effective):
-            sizes = [f"{self.effective.iloc[-1]:,.0f} rows"]
+            sizes = [f"{self.effective.iloc[-1]:,.0f} {units()}"]
             for level, size in self.effective.iloc[:-1].items():
-                sizes.append(f"{size:,.1f} groups of {Names(self.design).level(str(level))}")
+                sizes.append(f"{size:,.1f} {units(str(level))}")
             said.append(f"With the weights, Kish's effective sample size is {joined(sizes)}.")
         return said
 
@@ -165,14 +187,11 @@ def _effective(design: ModelFrame, by_design: Fit | None) -> pd.Series:
     return pd.Series({level.name: kish(groups, len(level)), "rows": kish(rows, len(design.rows))})
 
 
-def _empty_icc(design: ModelFrame, family: str, link: str | None) -> np.ndarray:
-    options = {"reml": False} if family == "gaussian" else {}
-    model = mixed_model(
-        fixed_part(design.formula, "1") + intercepts(design), family, link, "model", **options
-    )
+def _icc(design: ModelFrame, empty: Callable[[], Fit]) -> np.ndarray:
+    """Return the ICCs of an `empty` model, or NaN if it cannot be fitted."""
     try:
         with warnings.catch_warnings(action="ignore", category=NestwiseWarning):  # an ICC of zero shows it
-            shares = model(design.frame).icc.to_numpy()
+            shares = empty().icc.to_numpy()
     except (DataError, FitError):
         shares = np.array([])
     return shares if len(shares) == len(design.levels) else np.full(len(design.levels), np.nan)

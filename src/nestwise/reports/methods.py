@@ -1,14 +1,16 @@
 """A methods paragraph for a manuscript, computed from what a report did, with its references."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
+from nestwise.design.equations import Equations
 from nestwise.design.formula import RandomTerm
 from nestwise.design.products import term_factors
 from nestwise.design.trials import NO_TRIALS
 from nestwise.estimators.families import STEP_ONE_FAMILIES
 from nestwise.estimators.families.wording import GAUSSIAN
+from nestwise.estimators.parameters import Variable
 from nestwise.inference.cov_types import COV_TYPES
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
@@ -17,9 +19,10 @@ from nestwise.models.results import Fit
 from nestwise.planning.check.result import Check
 from nestwise.planning.check.verdicts import FEWEST
 from nestwise.reports.design import Analysed
+from nestwise.reports.findings import estimated
 from nestwise.reports.inputs import single
 from nestwise.reports.rivals import BY_DESIGN, Rivals
-from nestwise.reports.wording import spelled
+from nestwise.reports.wording import coefficient_parameters, spelled
 from nestwise.tables.names import Names, joined
 
 # Each work under the words that cite it. The list holds those that the paragraph does cite.
@@ -49,6 +52,7 @@ REFERENCES = {
     "Satterthwaite, 1946": "Satterthwaite, F. E. (1946). An approximate distribution of estimates of "
     "variance components. Biometrics Bulletin, 2, 110–114.",
 }
+_IN_THE_TEXT = ("family", "link", "reml", "n_quad")  # options that the account of the model covers
 _WEIGHTINGS = {
     "fgls1": "feasible generalised least squares, with weights from the standard errors of step one and the "
     "estimated variance between groups (Lewis & Linzer, 2005)",
@@ -77,14 +81,14 @@ def methods(analysed: Analysed, rivals: Rivals, trust: Check, first: FirstStep |
             f"{sources}."
         )
     elif design.weights is not None:
-        sentences.append(f"Step one used the sampling weights {analysed.inputs.survey.weights!r}.")
-    sentences.append(_errors(fit))
+        sentences.append(f"The fit used the sampling weights {analysed.inputs.settings.weights!r}.")
+    sentences += [*_options(analysed.inputs.settings.model_options), _errors(fit)]
     if BY_DESIGN in rivals.reweighted:
         sentences.append(
             "Step two was also fitted by least squares with the groups' weights (jackknife errors)."
         )
     if fit.imputations:
-        what = "plausible values" if analysed.inputs.survey.outcomes else "imputations"
+        what = "plausible values" if analysed.inputs.settings.outcomes else "imputations"
         sentences.append(
             f"The fits to {len(fit.imputations)} {what} were pooled by Rubin's rules (Rubin, 1987), with "
             "small-sample degrees of freedom (Barnard & Rubin, 1999)."
@@ -101,7 +105,8 @@ def _losses(analysed: Analysed) -> Iterator[str]:
         why = list(dict.fromkeys(map(_cause, design.dropped.reasons)))
         if lost > design.dropped.rows:
             why.append("a group that step two could not use")
-        yield f"Of the {total:,} rows in the data, {lost:,} were left out for {' or '.join(why)}."
+        rows = Names(design).units()
+        yield f"Of the {total:,} {rows} in the data, {lost:,} were left out for {' or '.join(why)}."
     if design.seen is not None:
         yield (
             f"The {(~design.seen.all(axis=1)).sum():,} incomplete rows among those analysed entered by "
@@ -123,7 +128,36 @@ def _terms(fit: Fit | FirstStep) -> str:
 
 
 def _regression(fit: Fit | FirstStep) -> str:
-    return f"{Names(fit.design).variable(fit.design.formula.outcome)} on {_terms(fit)}"
+    """Say what is regressed on what, with the event of a binary outcome and the order of an ordinal one."""
+    names, coding = Names(fit.design), fit.outcome if isinstance(fit, FirstStep) else fit.wording.coding
+    formula = fit.design.formula
+    outcome = names.variable(formula.outcome) + (f" ({coding})" if coding else "")
+    if not isinstance(formula, Equations) or (len(formula.each) == 1 and not formula.with_parts):
+        return f"{outcome} on {_terms(fit)}"
+    regressions = []
+    for equation in formula.each:
+        terms = [
+            " × ".join(names.product((Variable(own.factor.expr, part=own.part),)) for own in term)
+            for term in equation.terms
+            if term
+        ]
+        left = outcome if equation is formula.each[-1] else names.variable(equation.formula.outcome)
+        regressions.append(f"{left} on {joined(terms) or 'a constant'}")
+    return ", and of ".join(regressions)
+
+
+def _options(options: Mapping[str, Any]) -> Iterator[str]:
+    """State each further option as it was given, so that a new one is never left unsaid."""
+
+    def written(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return ", ".join(f"{key} = {written(item)}" for key, item in value.items())
+        if isinstance(value, list) and len(value) > 12:
+            return f"{value[0]} to {value[-1]} ({len(value)} in all)"
+        return joined(list(map(str, value))) if isinstance(value, list) else str(value)
+
+    if said := [f"{name} ({written(value)})" for name, value in options.items() if name not in _IN_THE_TEXT]:
+        yield f"The fit was further specified by its {joined(said)}."
 
 
 def _mixed(fit: Fit) -> list[str]:
@@ -131,8 +165,8 @@ def _mixed(fit: Fit) -> list[str]:
     offsets = "".join(f", the offset {text}" for text in formula.offsets)
     random = "; ".join(_random_term(term, names) for term in formula.random)
     sentences = [
-        f"We fitted a multilevel {fit.wording.title} regression (Raudenbush & Bryk, 2002) of "
-        f"{_regression(fit)}{offsets}, with {random}."
+        f"We fitted a {'multilevel ' * bool(random)}{fit.wording.title} regression (Raudenbush & Bryk, 2002) "
+        f"of {_regression(fit)}{offsets}{random and f', with {random}'}."
     ]
     if any(level.scattered is not None for level in fit.design.levels):
         sentences.append("The groupings are crossed.")
@@ -171,6 +205,7 @@ def _estimation(fit: Any) -> str:
 def _contextual(fit: ContextualFit) -> list[str]:
     means = {
         "latent": "latent variables, which allows for their sampling error",
+        "stabilised": "latent variables, with a slight penalty on unreliable means",
         "manifest": "observed, with no allowance for their sampling error",
     }
     source = "Lüdtke et al., 2008"
@@ -179,12 +214,17 @@ def _contextual(fit: ContextualFit) -> list[str]:
         means["latent"] = "those of all members, sampled or not, with each group's full size as known"
     names, random = Names.of(fit), []
     for stratum in fit.strata:
-        slopes = [names.term(effect) for effect in stratum.effects if effect != "Intercept"]
+        own = coefficient_parameters(fit)
+        slopes = [
+            names.product(own[effect].variables[0]) if effect in own else effect
+            for effect in stratum.effects
+            if effect != "Intercept"
+        ]
         random.append(f"random {_kinds(len(stratum.effects), slopes)} for {names.level(stratum.name)}")
     return [
-        f"We fitted a multilevel regression of {_regression(fit)} by maximum likelihood, with a slope at "
-        f"each level for {joined([names.variable(name) for name in fit.split])}.",
-        f"It has {'; '.join(random)}.",
+        f"We fitted a multilevel {fit.wording.title} regression of {_regression(fit)} by maximum likelihood, "
+        f"with a slope at each level for {joined([names.variable(name) for name in fit.split])}.",
+        *([f"It has {'; '.join(random)}."] if random else []),
         f"The groups' means were treated as {means[fit.covariate]} ({source}).",
         "A contextual effect is the difference between the slopes at two levels.",
     ]
@@ -194,17 +234,18 @@ def _two_steps(first: FirstStep, fit: EdvFit) -> list[str]:
     family = STEP_ONE_FAMILIES.get(str(first.model))
     kind = (GAUSSIAN if family is None else family.wording).title
     article = "an" if kind[0] in "aeiou" else "a"
+    groups = Names(first.design).units(first.design.levels[0].name)
     return [
         f"In the first of two steps (Giesecke & Kohler, 2024), we fitted {article} {kind} "
-        f"regression of {_regression(first)} in each group.",
-        f"In the second, we regressed the groups' estimates of {Names(first.design).term(fit.outcome)} on "
-        f"{_terms(fit)} by {_WEIGHTINGS[fit.method]}.",
+        f"regression of {_regression(first)} in each of the {groups}.",
+        f"In the second, the outcome was {estimated(first, fit)}. We regressed it on {_terms(fit)} by "
+        f"{_WEIGHTINGS[fit.method]}.",
     ]
 
 
 def _errors(fit: Fit) -> str:
     own, top = single(fit), fit.design.levels[0].name if fit.design.levels else ""
-    unit = f"one group of {Names(fit.design).level(top)}" if top else "one group"
+    unit = f"one of the {Names(fit.design).units(top)}" if top else "one group"
     if sentence := COV_TYPES[own.cov_type].sentence:
         return sentence.format(unit=unit)
     if own.cov_type == "model" and own.design.formula.random and own.df.max() < float("inf"):
@@ -213,14 +254,16 @@ def _errors(fit: Fit) -> str:
 
 
 def _check(trust: Check, fit: Fit) -> Iterator[str]:
-    """Report the tests against the data, and a simulation only if it is of this method and large enough."""
-    said = [f"{m.found} for {m.terms[0]!r}" if m.only_errors else m.found for m in trust.misfits]
+    """Report the tests against the data, and a simulation only if it is large enough."""
+    said = [f"{m.found} for {m.terms[0]!r}" if m.only_errors else m.found for m in trust.own_misfits]
     found = spelled(dict.fromkeys(said), Names.of(fit))
     if found:
         more = ", and more" if len(found) > 3 else ""
         yield f"Tests of the model against the data found that {'; that '.join(found[:3])}{more}."
+    if trust.simulation.reps < FEWEST:
+        return
     rows = trust.table.xs(trust.method, level="method").dropna(subset="coverage")
-    if len(rows) and rows["n_used"].min() >= FEWEST and trust.fit.cov_type == single(fit).cov_type:
+    if len(rows) and rows["n_used"].min() >= FEWEST:
         span = " to ".join(dict.fromkeys(f"{rate:.1%}" for rate in rows["coverage"].agg(["min", "max"])))
         model = "a fitted model that lacks this" if found else "a fitted model"
         yield (

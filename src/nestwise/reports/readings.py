@@ -1,249 +1,199 @@
-"""What a report's results say, in plain words. Each function returns sentences of plain text."""
-
-from functools import reduce
-from itertools import pairwise
-from operator import add
+"""A report's finding, in two or three sentences of plain text. Its tables have the rest."""
 
 import numpy as np
 import pandas as pd
 
-from nestwise.design.macro import labels
-from nestwise.errors import DataError, listing
-from nestwise.estimators.parameters import Variable
+from nestwise.design.columns import has_column
+from nestwise.errors import UsageError, listing, suggestion
+from nestwise.estimators.parameters import Parameter
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.first_step import FirstStep
 from nestwise.models.results import Fit
-from nestwise.reports.inputs import single
-from nestwise.reports.rivals import BY_DESIGN, UNWEIGHTED, Rivals
-from nestwise.reports.wording import caveat, coefficient_columns, coefficients, estimate, figure, spelled
-from nestwise.tables.names import Names
+from nestwise.models.summary import p_value
+from nestwise.reports.findings import estimated, indirect_effects, path_name
+from nestwise.reports.rivals import BY_DESIGN, Rivals
+from nestwise.reports.wording import (
+    coefficient_parameters,
+    difference,
+    effect,
+    estimate,
+    figure,
+    has_link,
+    outcome_words,
+    proviso,
+    sentence,
+    step,
+)
+from nestwise.tables.names import Names, bare, joined
+
+
+def in_focus(rivals: Rivals) -> list[Parameter]:
+    """Return the coefficients of the term that a report is about: by default the first, if split."""
+    fit, by_term = rivals.fit, dict[str, list[Parameter]]()
+    final = [own for own in coefficient_parameters(fit).values() if own.outcome in (None, _final(fit))]
+    for own in sorted(final, key=lambda own: not own.variables[0][0].part or len(own.variables[0]) > 1):
+        by_term.setdefault(":".join(bare(v.name) for v in own.variables[0]), []).append(own)
+    if not rivals.focus:
+        return next(iter(by_term.values()), [])
+    for term, own_coefficients in by_term.items():
+        if has_column(pd.DataFrame(columns=[term]), bare(rivals.focus)):
+            return own_coefficients
+    hint = suggestion(rivals.focus, by_term) or f" It has {listing(by_term)}."
+    raise UsageError(f"-p focus names {rivals.focus!r}, which is no term of the model.{hint}")
+
+
+def _final(fit: Fit) -> str | None:
+    return list(coefficient_parameters(fit).values())[-1].outcome
+
+
+def multilevel_reading(rivals: Rivals[Fit], design: pd.DataFrame) -> list[str]:
+    """Read the term in focus, how its slope varies, and the outcome's ICC from the table of the `design`."""
+    fit, names, focus = rivals.fit, Names.of(rivals.fit), in_focus(rivals)
+    sentences = [_term(fit, focus)]
+    varying = [(level, cov) for level, cov in _covariances(fit) if len(focus) == 1 and focus[0].label in cov]
+    for level, cov in varying[:1]:
+        label = focus[0].label
+        ends = fit.params[label] + np.array([-1.96, 1.96]) * np.sqrt(cov.loc[label, label])
+        ratio = fit.wording.ratio and has_link(fit, focus[0])
+        low, high = np.exp(ends.clip(max=700)) if ratio else ends
+        what = f"{fit.wording.ratio} ratio" if ratio else "slope"
+        sentences.append(
+            f"By the model, this {what} lies between {figure(low, 0 if ratio else high)} and "
+            f"{figure(high, low)} in 95% of the {names.units(level)}."
+        )
+    if shares := [
+        f"{icc:.1%} lies between {names.units(str(v))}" for v, icc in design["ICC"].dropna().items()
+    ]:
+        scale = fit.wording.icc_scale and f", on the {fit.wording.icc_scale}"
+        formula = fit.design.formula
+        outcome = names.phrase(str(fit.event) if formula.counts else formula.outcome)
+        sentences.append(f"Of the variance in {outcome}{scale}, {joined(shares)}.")
+    return sentences
+
+
+def _covariances(fit: Fit) -> list[tuple[str, pd.DataFrame]]:
+    return list(fit.cov_re.items()) if fit.strata else []
+
+
+def _term(fit: Fit, focus: list[Parameter]) -> str:
+    """Read one term that is not split: its coefficient, or the test of its several."""
+    names, table = Names.of(fit), fit.tidy()
+    if not focus:
+        return f"The model has no predictor, and its constant is {estimate(table.iloc[0])}."
+    if len(focus) > 1:
+        return _several(fit, focus, outcome_words(fit).removeprefix("a higher "))
+    (own,), row = focus, table.loc[focus[0].label]
+    if not (which := step(own.variables[0], fit.design)):
+        scale = f" on the {fit.wording.link} scale" if has_link(fit, own) else ""
+        term = names.term(own.label)
+        return f"For {outcome_words(fit)}, the coefficient of “{term}” is {estimate(row)}{scale}."
+    column, who = fit.design.frame[bare(own.variables[0][0].name)], names.units()
+    for level in fit.design.levels:
+        if column.groupby(level.codes).nunique().max() == 1:
+            who += f" in {names.units(level.name)}"
+            break
+    return sentence(f"{who} {which} {effect(fit, own, row)}{proviso(fit, own)}")
+
+
+def _several(fit: Fit, focus: list[Parameter], outcome: str) -> str:
+    factors = [variable.name for variable in focus[0].variables[0]]
+    test, term = fit.test([own.label for own in focus]), " × ".join(map(Names.of(fit).phrase, factors))
+    verdict = "an" if test["p_value"] < 0.05 else "no clear"
+    return (
+        f"The data show {verdict} association of {term} with {outcome} ({p_value(test['p_value'])} in a "
+        f"joint test of its {len(focus)} coefficients, which the table lists)."
+    )
 
 
 def contextual_reading(rivals: Rivals[ContextualFit]) -> list[str]:
-    """Read each level's slope, the contextual effects, and what the choice of model does to them."""
-    fit = rivals.fit
-    tables = {name: pd.concat([f.tidy(), f.contextual_effects()]) for name, f in rivals.fits.items()}
-    split: dict[Variable, list[Variable]] = {}
-    further = {}
-    for term, product in coefficient_columns(fit).items():
-        if len(product) == 1 and product[0].part:
-            split.setdefault(product[0]._replace(part=0), []).append(product[0])
-        elif product:
-            further[term] = product
-    sentences = []
-    for variable, parts in split.items():
-        qualified = caveat(variable, further.values(), fit.design)
-        sentences += [_slope_of_part(fit, tables, part, qualified) for part in parts]
-        for lower, higher in pairwise(parts):
-            sentences += _contextual_effect(fit, tables, lower, higher)
-    sentences += coefficients(fit, fit.design, list(further), _outcome(fit))
-    if disputed := [term for term in further if _dissent(tables, term)]:
-        own, other = tables
-        sentences.append(f"The {own} and {other} models disagree on what is clear of {listing(disputed, 4)}.")
-    return spelled(sentences + _manifest_gap(rivals) + _weighting(rivals), Names.of(fit))
+    """Read the slopes of the split term in focus, and then its contextual effects or its indirect ones."""
+    fit, focus = rivals.fit, in_focus(rivals)
+    if not focus[0].variables[0][0].part or len(focus[0].variables[0]) > 1:
+        return [_term(fit, focus)]
+    names, table, levels = Names.of(fit), fit.tidy(), [level.name for level in fit.design.levels[::-1]]
+    said = []
+    for own in focus:
+        variable, row = own.variables[0][0], table.loc[own.label]
+        words = (
+            names.phrase(variable.name)
+            if variable.column is None
+            else f"“{names.product((variable._replace(part=0),))}”"
+        )
+        who = names.units(levels[variable.part - 2] if variable.part > 1 else None)
+        where = f"within {names.units(levels[variable.part - 1])}, " if variable.part <= len(levels) else ""
+        if np.isnan(row["estimate"]):
+            said.append(f"{where}{who} do not differ in {words}, so that level has no slope")
+        else:
+            mean = "average " if variable.part > 1 else ""
+            said.append(f"{where}{who} one unit higher in {mean}{words} {effect(fit, own, row)}")
+    sentences = [sentence(said[0] + proviso(fit, focus[0]))]
+    if len(said) > 1:
+        sentences.append(sentence("; and ".join(said[1:])))
+    return [*sentences, *(_indirect(fit) or _contextual_effects(rivals, focus))]
 
 
-def _outcome(fit: Fit) -> str:
-    return repr(fit.design.formula.outcome.strip("`"))
-
-
-def _slope_of_part(fit: Fit, tables: dict[str, pd.DataFrame], part: Variable, qualified: str) -> str:
-    """Read one level's slope. `tables` hold the estimates of each model, those of the `fit` first."""
-    name, row = part._replace(part=0).label, next(iter(tables.values())).loc[part.label]
-    levels = [level.name for level in reversed(fit.design.levels)]
-    units = "rows" if part.part == 1 else f"groups of {levels[part.part - 2]!r}"
-    if part.part <= len(levels):
-        units += f" {'of' if part.part == 1 else 'in'} the same {levels[part.part - 1]!r}"
-    if np.isnan(row["estimate"]):
-        return f"Between {units}, {name!r} has no variance of its own, and so no slope."
-    value, bounds = estimate(row)
-    said = (
-        f"Between {units}, one unit more of {name!r} goes with a difference of {value} in {_outcome(fit)} "
-        f"{bounds}.{qualified}"
-    )
-    if other := _dissent(tables, part.label):
-        said += f" This depends on the model: {other}."
-    return said
-
-
-def _contextual_effect(
-    fit: ContextualFit, tables: dict[str, pd.DataFrame], lower: Variable, higher: Variable
-) -> list[str]:
-    """Read the difference between the slopes of two parts, if it was estimated."""
-    label = f"{higher.label} - {lower.label}"
-    row = tables[fit.covariate].loc[label]
-    if np.isnan(row["estimate"]):
-        return []
-    level = fit.design.levels[1 - higher.part].name
-    effect = f"contextual effect of {higher._replace(part=0).label!r} at the level of {level!r}"
-    gap = f"its slope there differs from the one below by {' '.join(estimate(row))}"
-    if other := _dissent(tables, label):
-        return [
-            f"Whether there is a {effect} depends on the model. In the {fit.covariate} one {gap}; {other}."
+def _contextual_effects(rivals: Rivals[ContextualFit], focus: list[Parameter]) -> list[str]:
+    fit, names, said = rivals.fit, Names.of(rivals.fit), []
+    tables = {name: each.contextual_effects() for name, each in rivals.fits.items()}
+    own_table, *_ = tables.values()
+    scale = f" on the {fit.wording.link} scale" if fit.wording.link else ""
+    for lower, higher in zip(focus, focus[1:], strict=False):
+        label = f"{higher.label} - {lower._replace(outcome=None).label}"
+        if label not in own_table.index or np.isnan((row := own_table.loc[label])["estimate"]):
+            continue
+        level = names.units(fit.design.levels[1 - higher.variables[0][0].part].name)
+        text = f"for {level} it is {estimate(row)}{scale}"
+        dissent = [
+            f", but that depends on the model, since the {name} one gives {estimate(other.loc[label])}"
+            for name, other in tables.items()
+            if label in other.dropna(subset="p_value").index and finding(other.loc[label]) != finding(row)
         ]
-    verdict = "There is a" if row["p_value"] < 0.05 else "These data show no clear"
-    return [f"{verdict} {effect}: {gap}."]
+        said.append(text + (dissent[0] if dissent else "" if finding(row) else ", which may be chance"))
+    opening = "The contextual effect is the difference between a level's slope and the one below it: "
+    return [f"{opening}{'; '.join(said)}."] if said else []
 
 
-def _finding(row: pd.Series) -> float:
+def _indirect(fit: ContextualFit) -> list[str]:
+    """Read the first indirect effect of several equations, at each level."""
+    table = indirect_effects(fit)
+    paths = [label for label in table.index if label.count("->") > 1]
+    if not paths:
+        return []
+    own = [label for label in paths if label.rpartition(" [")[0] == paths[0].rpartition(" [")[0]]
+    parts = [f"{estimate(table.loc[label])} {path_name(fit, label)[1]}" for label in own]
+    return [f"The indirect effect {path_name(fit, paths[0])[0]} is {joined(parts)}."]
+
+
+def finding(row: pd.Series) -> float:
     """Return the sign of an estimate if it is significant at 5%, and else 0."""
     return np.sign(row["estimate"]) if row["p_value"] < 0.05 else 0
 
 
-def _dissent(tables: dict[str, pd.DataFrame], term: str) -> str:
-    """Give the second model's estimate, if it leads to another finding than the first's."""
-    (_, own), *others = tables.items()
-    for name, table in others:
-        estimated = np.isfinite(table["estimate"].get(term, np.nan))
-        if estimated and _finding(table.loc[term]) != _finding(own.loc[term]):
-            return f"the {name} one gives {' '.join(estimate(table.loc[term]))}"
-    return ""
-
-
-def _manifest_gap(rivals: Rivals[ContextualFit]) -> list[str]:
-    if len(rivals.fits) < 2:
-        return []
-    manifest, latent = rivals.fits["manifest"], rivals.fits["latent"]
-    reliability = single(latent).reliability
-    parts = {f"{name}[{level}]": (name, level) for name in latent.split for level in reliability}
-    gaps = ((manifest.params - latent.params).abs() / manifest.bse).reindex(list(parts)).dropna()
-    if gaps.empty:
-        return []
-    term = gaps.idxmax()
-    one, other = (figure(fit.params[term], manifest.bse[term]) for fit in (manifest, latent))
-    return [
-        f"The two models differ most on {term!r}: {one} if manifest, {other} if latent. The observed means "
-        f"of that level have a reliability of {reliability.loc[parts[term]]:.2f}; the lower it is, the more "
-        "the choice matters."
-    ]
-
-
-def _weighting(rivals: Rivals) -> list[str]:
-    """Say what the sampling weights change."""
-    if (plain := rivals.reweighted.get(UNWEIGHTED)) is None:
-        return []
-    fit, shifts = rivals.fit, ((rivals.fit.params - plain.params).abs() / rivals.fit.bse).dropna()
-    if shifts.empty:
-        return []
-    term, ours, theirs = shifts.idxmax(), fit.tidy(), plain.tidy()
-    one, other = (figure(each.params[term], fit.bse[term]) for each in (fit, plain))
-    said = (
-        f"These estimates use the sampling weights, which matter most for {term!r}: {one} with them and "
-        f"{other} without, a gap of {shifts[term]:.1f} standard errors."
-    )
-    if disputed := [t for t in shifts.index if _finding(ours.loc[t]) != _finding(theirs.loc[t])]:
-        said += f" Whether {listing(disputed, 4)} is significant at 5% depends on them."
-    return [said]
-
-
-def multilevel_reading(rivals: Rivals[Fit], design: pd.DataFrame) -> list[str]:
-    """Read the clustering, the coefficients and their spread, and what pooling would have changed."""
-    fit = rivals.fit
-    terms = [term for term, product in coefficient_columns(fit).items() if product]
-    variance = "variance" if fit.design.weights is None else "unweighted variance"
-    variance += f" of {_outcome(fit)}"
-    if fit.wording.scale:
-        variance += f" on the {fit.wording.scale}"
-    sentences = []
-    for level, share in design["ICC"].dropna().items():
-        said = f"Of the {variance}, {share:.0%} lies between the groups of {level!r}."
-        if terms:
-            said += f" Of what the predictors leave unexplained, {fit.icc[level]:.0%} does."
-        sentences.append(said)
-    sentences += coefficients(fit, fit.design, terms, fit.wording.subject(_outcome(fit)))
-    for level, cov in fit.cov_re.items():
-        for term in (term for term in terms if term in cov and cov.loc[term, term] > 0):
-            low, high = fit.params[term] + np.array([-1.96, 1.96]) * np.sqrt(cov.loc[term, term])
-            sentences.append(
-                f"By the fitted model, the coefficient of {term!r} lies between {figure(low, high)} and "
-                f"{figure(high, low)} in 95% of the groups of {level!r}, leaving aside any interaction."
-            )
-    if "pooled" in rivals.fits:
-        sentences += _pooling(rivals, terms or list(fit.params.index))
-    if (size := fit.nobs / len(fit.design.levels[-1])) < 5:
-        sentences.append(
-            f"The groups are sparse, with {size:.1f} rows on average. Clarke (2008) advises at least five: "
-            "below that, the variances between groups are the first estimates to suffer."
-        )
-    return spelled(sentences + _weighting(rivals), Names.of(fit))
-
-
-def _pooling(rivals: Rivals[Fit], terms: list[str]) -> list[str]:
-    fit, pooled = rivals.fit, rivals.fits["pooled"]
-    if (ratios := (pooled.bse / fit.bse)[terms].dropna()).empty:
-        return []
-    term, clustered = ratios.idxmin(), (pooled.bse / rivals.fits.get("cluster-robust", fit).bse)[terms]
-    if ratios[term] < 0.95:
-        said = (
-            f"Ignoring the groups would make the standard error of {term!r} {1 - ratios[term]:.0%} smaller."
-        )
-    elif clustered.min() < 0.95:
-        said = (
-            "This model's standard errors are hardly larger than those that ignore the groups, but the "
-            f"cluster-robust one of {clustered.idxmin()!r} is {1 / clustered.min() - 1:.0%} larger."
-        )
-    else:
-        said = "Ignoring the groups would make no slope's standard error more than 5% smaller."
-    loose, own = pooled.pvalues[terms] < 0.05, fit.pvalues[terms] >= 0.05
-    if only := list(loose.index[loose & own]):
-        said += (
-            f" Pooling would make {listing(only, 4)} significant at 5%, which the multilevel model does not."
-        )
-    return [said]
-
-
 def twostep_reading(first: FirstStep, rivals: Rivals[EdvFit]) -> list[str]:
-    """Read the spread of the groups' estimates, step two, and what it rests on."""
-    fit, name = rivals.fit, repr(Names(first.design).term(rivals.fit.outcome))
-    if fit.outcome not in first.params:  # a statistic of step one, such as its R squared
-        outcome = name
-    elif fit.outcome == "Intercept":
-        outcome = "the intercept"
-    else:
-        outcome = f"the coefficient of {name}"
+    """Read the spread of the groups' estimates, and the term of step two that is in focus."""
+    fit, focus = rivals.fit, in_focus(rivals)
+    groups = Names(first.design).units(first.design.levels[0].name)
     low, middle, high = (figure(value, fit.estimates.std()) for value in fit.estimates.quantile([0, 0.5, 1]))
-    sentences = [
-        f"Across {fit.nobs:,} groups, {outcome} runs from {low} to {high}, with a median of {middle}."
-    ]
-    terms = [term for term in fit.params.index if term != "Intercept"]
+    spread = f"Across the {fit.nobs:,} {groups}, {estimated(first, fit)} runs from {low} to {high}"
 
-    def read(each: Fit) -> list[str]:
-        average = f"Its average over the groups is {' '.join(estimate(each.tidy().iloc[0]))}."
-        return coefficients(each, fit.design, terms, outcome) or [average]
+    def read(each: Fit) -> str:
+        if not focus:
+            return f"Its average is {estimate(each.tidy().iloc[0])}."
+        if len(focus) > 1:
+            return _several(each, focus, "it")
+        (own,), row = focus, each.tidy().loc[focus[0].label]
+        if not (which := step(own.variables[0], fit.design)):
+            return (
+                f"Its regression on “{Names.of(fit).term(own.label)}” has a coefficient of {estimate(row)}."
+            )
+        return f"In {groups} {which}, it is on average {difference(row)}{proviso(fit, own)}."
 
+    sentences = [f"{spread}, with a median of {middle}.", read(fit)]
     if BY_DESIGN in rivals.reweighted:
-        sentences += [
-            f"In the population of groups, by their sampling weights: {said[0].lower()}{said[1:]}"
-            for said in read(rivals.reweighted[BY_DESIGN])
+        weighted = read(rivals.reweighted[BY_DESIGN])
+        sentences[1:] = [
+            f"{weighted[:-1]}, in the population of {groups} that their sampling weights describe.",
+            "All that follows, and the check, take the groups as sampled with equal chances.",
         ]
-        sentences.append("All that follows, and the check, take the groups as sampled with equal chances.")
-    sentences += read(fit)
-    if "fgls1" in rivals.fits:
-        share = rivals.fits["fgls1"].sampling_variance_proportion
-        said = f"The sampling error of step one accounts for {share:.0%} of the scatter that step two leaves"
-        if share == 1:
-            said += ": these data can show no further difference between the groups"
-        sentences.append(f"{said}.")
-    tested = terms or ["Intercept"]
-    significant = pd.DataFrame({name: other.pvalues[tested] < 0.05 for name, other in rivals.fits.items()})
-    if disputed := list(significant.index[significant.nunique(axis=1) > 1]):
-        sentences.append(f"Whether {listing(disputed, 4)} is significant at 5% depends on the weighting.")
-    elif len(rivals.fits) > 1:
-        sentences.append("The weightings by precision agree on what is significant at 5%.")
-    return spelled(sentences + _influence(fit, tested) + _weighting(rivals), Names.of(fit))
-
-
-def _influence(fit: EdvFit, terms: list[str]) -> list[str]:
-    each = fit.single_fits
-    try:
-        without = reduce(add, (one.leave_one_out()[terms] for one in each)) / len(each)
-    except DataError:  # too few units, or too many for one to matter
-        return []
-    shifts = ((without - fit.params[terms]).abs() / fit.bse[terms]).fillna(0).to_numpy()
-    unit, j = np.unravel_index(shifts.argmax(), shifts.shape)
-    before, after = (figure(v, fit.bse[terms[j]]) for v in (fit.params[terms[j]], without.iloc[unit, j]))
-    return [
-        f"The most influential group is {labels(without.index)[unit]!r}. Without it, the estimate for "
-        f"{terms[j]!r} moves from {before} to {after}, by {shifts[unit, j]:.1f} standard errors."
-    ]
+    return sentences

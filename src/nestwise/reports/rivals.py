@@ -8,39 +8,45 @@ from typing import Any, Generic
 import numpy as np
 import pandas as pd
 
-from nestwise.design.columns import find_column
+from nestwise.design.columns import find_column, has_column
+from nestwise.design.equations import parse_equations
 from nestwise.design.formula import Formula, parse
 from nestwise.design.matrices import model_matrix, variables
 from nestwise.design.syntax import quoted
 from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.edv import METHODS
 from nestwise.estimators.families import FAMILIES
+from nestwise.estimators.latent.model import COVARIATES
 from nestwise.models.contextual import contextual
 from nestwise.models.contextual_fit import ContextualFit
 from nestwise.models.edv_fit import EdvFit
 from nestwise.models.first_step import FirstStep
 from nestwise.models.glmm import glmm
 from nestwise.models.lmm import lmm
-from nestwise.models.mixed_fit import MixedFit
 from nestwise.models.pooled import pooled
 from nestwise.models.results import Fit
 from nestwise.models.twostep import twostep
 from nestwise.planning.check.result import with_error
-from nestwise.reports.inputs import CLUSTER, WEIGHT, AnyFit, Inputs, as_one, single
+from nestwise.reports.advice import advising, as_command
+from nestwise.reports.inputs import CLUSTER, WEIGHT, AnyFit, Inputs, as_one
+from nestwise.reports.options import by_step, for_call
 from nestwise.tables.names import Names
 
 UNWEIGHTED, BY_DESIGN = "unweighted", "group-weighted"
+_OF_SAMPLING = ("weights", "group_weights", "scale_weights", "survey")  # what an unweighted fit goes without
 
 
 @dataclass(frozen=True)
 class Rivals(Generic[AnyFit]):
     """Fits by method, the report's own first. `notes` say which methods could not be fitted, and why.
 
-    `reweighted` holds the report's own model under other sampling weights.
+    `reweighted` holds the report's own model under other sampling weights, and `focus` the term that the
+    report is to be about, if its user has chosen one.
     """
 
     fits: dict[str, AnyFit]
     notes: tuple[str, ...]
+    focus: str = ""
     reweighted: dict[str, Fit] = field(default_factory=dict)
 
     @property
@@ -69,6 +75,7 @@ class Rivals(Generic[AnyFit]):
         return replace(self, reweighted=fits, notes=self.notes + notes)
 
 
+@advising()
 def contextual_rivals(
     inputs: Inputs,
     covariate: str,
@@ -77,53 +84,59 @@ def contextual_rivals(
     missing: str = "drop",
     sizes: dict | None = None,
 ) -> Rivals[ContextualFit]:
-    """Fit both models, the latent one with any population `sizes`.
+    """Fit the manifest model and a latent one, the latter with any population `sizes`.
 
-    If it has no options of its own and cannot be fitted, the manifest one becomes the report's own.
+    If the latent one has no options of its own and cannot be fitted, the manifest one becomes the report's.
     """
-    choose("covariate", covariate, ("manifest", "latent"))
-    choose("missing", missing, ("drop", "fiml"))
-    if missing == "fiml" and covariate == "manifest":
-        raise UsageError(
-            "-p missing fiml needs the latent model: the manifest one takes predictors as given."
-        )
-    shared: dict[str, Any] = {"split": split or None} | ({"cov_type": cov_type} if cov_type else {})
+    choose("covariate", covariate, COVARIATES)
+    settings, latent = inputs.settings, "latent" if covariate == "manifest" else covariate
+    options = for_call(contextual, settings.model_options) | settings.weighting | {"split": split or None}
+    options |= {"cov_type": cov_type} if cov_type else {}
+    if _is_binary(inputs.data, parse_equations(inputs.formula)):
+        options.setdefault("family", "binomial")
+    if_latent = ({"population_sizes": sizes} if sizes else {}) | (
+        {} if missing == "drop" else {"missing": missing}
+    )
 
     def fit(kind: str, like: Fit | None = None) -> ContextualFit:
-        options = shared | ({} if like else inputs.survey.weighting)
-        options |= {"covariate": kind, "missing": missing if kind == "latent" else "drop"}
-        options |= {"population_sizes": sizes} if sizes and kind == "latent" else {}
-        return inputs.fit(lambda rows: contextual(inputs.formula, rows, inputs.groups, **options), like)
+        own = options if like is None else _unweighted(options)
+        own = own | (
+            if_latent if kind != "manifest" or (kind == covariate and "missing" in if_latent) else {}
+        )
+        return inputs.fit(
+            partial(contextual, inputs.formula, groups=inputs.groups, covariate=kind, **own), like
+        )
 
-    manifest = fit("manifest")
-    if not manifest.split:
+    other = latent if covariate == "manifest" else "manifest"
+    if covariate == "latent" and not if_latent:
+        fits, notes = attempt({"latent": partial(fit, "latent")})
+    else:
+        fits, notes = {covariate: fit(covariate)}, ()
+    rival, failure = attempt({other: partial(fit, other)}) if fits else ({other: fit(other)}, ())
+    rivals = Rivals(fits | rival, notes + failure, settings.focus)
+    if not rivals.fit.split:
         raise DataError(
             "No numeric predictor varies inside the groups, so there is nothing to split into levels. "
             "Name a term with -p split, or run my-multilevel."
         )
-    notes: tuple[str, ...] = ()
-    if missing == "fiml" or sizes:
-        fits = {"latent": fit("latent")}
-    else:
-        fits, notes = attempt({"latent": partial(fit, "latent")})
     if sizes:
-        notes += ("The latent model is given the groups' full sizes. The check calls it 'partly sampled'.",)
-    if "latent" in fits and fits["latent"].nobs != manifest.nobs:
-        notes += (f"The manifest model beside it can use only the {manifest.nobs:,} complete rows.",)
-    fits = dict(sorted({"manifest": manifest, **fits}.items(), key=lambda item: item[0] != covariate))
-    rivals = Rivals(fits, notes)
+        note = "The latent model is given the groups' full sizes. The check calls it 'partly sampled'."
+        rivals = replace(rivals, notes=(*rivals.notes, note))
+    if "manifest" in rival and (complete := rival["manifest"].nobs) != rivals.fit.nobs:
+        note = f"The manifest model beside it can use only the {complete:,} complete rows."
+        rivals = replace(rivals, notes=(*rivals.notes, note))
     unweighted = {UNWEIGHTED: partial(fit, rivals.fit.covariate, rivals.fit)}
-    return rivals.with_weightings(unweighted if inputs.survey.weighting else {})
+    return rivals.with_weightings(unweighted if settings.weighting else {})
 
 
 def mixed_model(
-    formula: str, family: str, link: str | None, cov_type: str, **weighting: Any
-) -> Callable[[pd.DataFrame], MixedFit]:
+    formula: str, family: str, link: str | None, cov_type: str | None, **options: Any
+) -> Callable[[pd.DataFrame], Any]:
     """Return what fits a multilevel model of any family to a table. An empty `cov_type` is the default."""
-    options: dict[str, Any] = weighting | ({"cov_type": cov_type} if cov_type else {})
+    options |= {"cov_type": cov_type} if cov_type else {}
     if family == "gaussian":
-        return partial(lmm, formula, **options)  # type: ignore[return-value]  # it has random terms
-    return partial(glmm, formula, family=family, link=link, **options)
+        return partial(lmm, formula, **for_call(lmm, options))
+    return partial(glmm, formula, family=family, link=link, **for_call(glmm, options))
 
 
 def fixed_part(formula: Formula, terms: str | None = None) -> str:
@@ -132,61 +145,73 @@ def fixed_part(formula: Formula, terms: str | None = None) -> str:
     return " + ".join([f"{formula.outcome} ~ {terms or formula.fixed}", *offsets])
 
 
+@advising()
 def multilevel_rivals(
     inputs: Inputs, family: str, weights: str, cov_type: str, link: str = ""
 ) -> Rivals[Fit]:
     """Fit the multilevel model and two pooled ones. Two values, or ``cbind``, are binomial by default."""
     choose("family", family, ("", "gaussian", *FAMILIES))
-    parsed, weighting = parse(inputs.formula), replace(inputs.survey, weights=weights).weighting
-    family = family or ("binomial" if parsed.counts or _has_two_values(inputs.data, parsed) else "gaussian")
+    parsed, weighting = parse(inputs.formula), replace(inputs.settings, weights=weights).weighting
+    family = family or ("binomial" if _is_binary(inputs.data, parsed) else "gaussian")
     if family == "gaussian" and (link or parsed.offsets):
         raise UsageError(
             f"A linear model takes no link or offset. Give -p family: one of {', '.join(FAMILIES)}."
         )
     model = partial(mixed_model, inputs.formula, family, link or None)
-    fit, notes = inputs.fit(model(cov_type, **weighting)), []
+    options = {**inputs.settings.model_options, **weighting}
+    fit, notes = inputs.fit(model(cov_type, **options)), []
 
     def flat(**options: Any) -> Fit:
         options |= {"weights": WEIGHT if weighting else None, "link": link or None}
         return inputs.fit(lambda rows: pooled(fixed_part(parsed), rows, family, **options), fit)
 
     others: dict[str, Callable[[], Fit]] = {"pooled": flat, "cluster-robust": partial(flat, cluster=CLUSTER)}
-    if not single(fit).estimate.model.n_clusters:
+    if any(level.scattered is not None for level in fit.design.levels):
         del others["cluster-robust"]
-        notes += ["There is no cluster-robust fit: the groups are crossed, so no clusters are independent."]
+        notes += ["No pooled fit has cluster-robust errors: the groups are crossed, so none are independent."]
     fits, failures = attempt(others)
-    unweighted = {UNWEIGHTED: partial(inputs.fit, model(fit.options["cov_type"]), fit)}
-    return Rivals({"multilevel": fit, **fits}, (*notes, *failures)).with_weightings(
-        unweighted if weighting else {}
-    )
+    unweighted = {UNWEIGHTED: lambda: inputs.fit(model(None, **_unweighted(options)), fit)}
+    rivals = Rivals({"multilevel": fit, **fits}, (*notes, *failures), inputs.settings.focus)
+    return rivals.with_weightings(unweighted if weighting else {})
 
 
+@advising(step_one=True)
 def first_steps(inputs: Inputs, model: str, weighted: bool = True) -> list[FirstStep]:
     """Fit step one to each version of the data. Rows of weight zero stay out of an unweighted fit too."""
-    weights = inputs.survey.weights or None
-    steps = [twostep(inputs.formula, rows, inputs.groups, model, weights) for rows in inputs.versions]
+    options = by_step(inputs.settings.model_options)[0]
+    options["weights"] = inputs.settings.weights or None
+    fit = partial(twostep, inputs.formula, groups=inputs.groups, model=model)
+    steps = [fit(rows, **options) for rows in inputs.versions]
     if weighted:
         return steps
-    return [twostep(inputs.formula, step.data.take(step.design.rows), inputs.groups, model) for step in steps]
+    return [fit(step.data.take(step.design.rows), **_unweighted(options)) for step in steps]
 
 
+@advising()
 def edv_rivals(steps: Sequence[FirstStep], inputs: Inputs, method: str, cov_type: str) -> Rivals[EdvFit]:
     """Fit step two with each weighting. Without a formula for it, average the first slope."""
-    slopes = [term for term in steps[0].params.columns if term != "Intercept"]
+    settings, slopes = inputs.settings, [term for term in steps[0].params.columns if term != "Intercept"]
     formula = inputs.macro_formula or f"{quoted((slopes or ['Intercept'])[0])} ~ 1"
+    options = by_step(settings.model_options)[1] | {"cov_type": cov_type or None}
 
-    def second(name: str, steps: Sequence[FirstStep] = steps) -> EdvFit:
-        return as_one([step.edv(formula, inputs.macro, name, cov_type=cov_type or None) for step in steps])
+    def second(name: str | None, steps: Sequence[FirstStep] = steps) -> EdvFit:
+        return as_one([step.edv(formula, inputs.macro, name, **options) for step in steps])
 
-    fit = second(method)
-    fits, notes = attempt({name: partial(second, name) for name in METHODS if name != method})
-    unweighted = {UNWEIGHTED: lambda: second(method, first_steps(inputs, str(steps[0].model), False))}
-    rivals = Rivals({method: fit, **fits}, notes).with_weightings(unweighted if inputs.survey.weights else {})
-    if inputs.survey.group_weights:
-        column = next(iter(inputs.survey.group_columns), None)  # a number weights all groups equally
-        each = [_by_design(step, formula, inputs.macro, column) for step in steps]
+    fit = second(method or None)
+    others = [] if fit.design.formula.random else [name for name in METHODS if name != fit.method]
+    fits, notes = attempt({name: partial(second, name) for name in others})
+    unweighted = {UNWEIGHTED: lambda: second(method or None, first_steps(inputs, str(steps[0].model), False))}
+    rivals = Rivals({fit.method: fit, **fits}, notes, settings.focus)
+    rivals = rivals.with_weightings(unweighted if settings.weights else {})
+    if settings.group_weights:
+        column = next(iter(settings.group_columns), None)  # a number weights all groups equally
+        each = [_by_design(step, fit, inputs.macro, column) for step in steps]
         rivals = replace(rivals, reweighted={BY_DESIGN: as_one(each), **rivals.reweighted})
     return rivals
+
+
+def _unweighted(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in _OF_SAMPLING}
 
 
 def attempt(models: Mapping[str, Callable[[], AnyFit]]) -> tuple[dict[str, AnyFit], tuple[str, ...]]:
@@ -196,23 +221,27 @@ def attempt(models: Mapping[str, Callable[[], AnyFit]]) -> tuple[dict[str, AnyFi
         try:
             fits[name] = model()
         except (DataError, FitError) as error:
-            notes.append(f"There is no {name} fit. {error}")
+            notes.append(f"There is no {name} fit. {as_command(str(error))}")
     return fits, tuple(notes)
 
 
-def _by_design(first: FirstStep, formula: str, macro: pd.DataFrame | None, weights: str | None) -> Fit:
+def _by_design(first: FirstStep, fit: EdvFit, macro: pd.DataFrame | None, weights: str | None) -> Fit:
     """Fit step two by least squares with the groups' sampling weights, and jackknife it over the groups."""
-    parsed, table = parse(formula), first.by_unit(macro)[0]
+    table = first.by_unit(macro)[0]
+    table = table[table.index.isin(fit.estimates.index)]
     try:
         first.by_unit(macro, [weights] if weights else [])
     except DataError as error:
         raise DataError(f"Each group needs one value of its weight. {error}") from None
     table = table.assign(**{CLUSTER: np.arange(len(table))})
-    formula = f"`{first.find(parsed.outcome)[1]}` ~ {parsed.fixed}"
+    formula = f"`{first.find(fit.outcome)[1]}` ~ {fit.design.formula.fixed}"
     return pooled(formula, table, cluster=CLUSTER, weights=weights, cov_type="jackknife")
 
 
-def _has_two_values(data: pd.DataFrame, formula: Formula) -> bool:
+def _is_binary(data: pd.DataFrame, formula: Formula) -> bool:
+    """Tell whether the outcome counts events, or has two values. A construct of items has neither."""
+    if formula.counts or not all(has_column(data, name) for name in variables(formula.response)):
+        return bool(formula.counts)
     rows = pd.DataFrame({name: find_column(data, name) for name in variables(formula.response)}).dropna()
     if (name := formula.outcome.strip("`")) in rows:
         return rows[name].nunique() == 2

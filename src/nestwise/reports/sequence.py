@@ -12,14 +12,14 @@ from nestwise.design.formula import expression
 from nestwise.design.products import term_factors
 from nestwise.errors import DataError, FitError, listing
 from nestwise.models.misfit import varying_terms, with_slopes
-from nestwise.models.mixed_fit import MixedFit
+from nestwise.models.results import Fit
 from nestwise.models.summary import p_value
-from nestwise.reports.design import intercepts
+from nestwise.reports.design import intercepts, on_same_rows
 from nestwise.reports.inputs import Inputs, single
-from nestwise.reports.rivals import attempt, fixed_part, mixed_model
+from nestwise.reports.rivals import attempt, fixed_part
 from nestwise.tables.formats import Table
 from nestwise.tables.models import fixed, table
-from nestwise.tables.names import Names
+from nestwise.tables.names import Names, joined
 
 EMPTY, PREDICTORS, SLOPES = "Empty", "Predictors", "Slopes"
 _MOST_SLOPES = 3  # that the report adds itself; only one if the likelihood needs quadrature
@@ -30,7 +30,7 @@ _ADDED = {PREDICTORS: "The predictors", SLOPES: "The random slopes"}
 class Steps:
     """The `fits` by name, of which `own` is the report's, and the `tests` of each against the one before."""
 
-    fits: dict[str, MixedFit]
+    fits: dict[str, Fit]
     own: str
     tests: pd.DataFrame
     notes: tuple[str, ...]
@@ -47,7 +47,9 @@ class Steps:
             if name == SLOPES:
                 varied = [t for cov in self.fits[SLOPES].cov_re.values() for t in cov if t != "Intercept"]
                 spell = Names.of(self.fits[SLOPES]).term
-                what = f"Random slopes of {listing(list(dict.fromkeys(map(spell, varied))))}"
+                what = (
+                    f"Random slopes of {joined(list(dict.fromkeys(f'“{spell(term)}”' for term in varied)))}"
+                )
             verdict = "improve" if row["p_value"] < 0.05 else "do not clearly improve"
             test = (
                 f"{row['test']} {fixed(row['statistic'], 1)} on {row['df']:g} df, {p_value(row['p_value'])}"
@@ -56,32 +58,29 @@ class Steps:
         return sentences
 
 
-def model_sequence(inputs: Inputs, fit: MixedFit) -> Steps:
+def model_sequence(inputs: Inputs, fit: Fit) -> Steps:
     """Fit the models that lead up to the report's `fit`. If it has no random slopes, try some after it."""
     formula, design = fit.design.formula, fit.design
-    own, texts = EMPTY, {EMPTY: fixed_part(formula, "1") + intercepts(design)}
+    random = intercepts(design) if formula.random else ""  # correlated residuals need no random term
+    own, texts = EMPTY, {EMPTY: fixed_part(formula, "1") + random}
     notes: tuple[str, ...] = ()
     if formula.fixed != "1":
-        own, texts[PREDICTORS] = PREDICTORS, fixed_part(formula) + intercepts(design)
+        own, texts[PREDICTORS] = PREDICTORS, fixed_part(formula) + random
     if any(term.degree for each in formula.random for term in expression(each.effects)):
         own, texts[SLOPES] = SLOPES, formula.text
-    elif all(level.scattered is None for level in design.levels):
+    elif random and all(level.scattered is None for level in design.levels):
         added, notes = _slopes_to_try(fit)
         if added:
             texts[SLOPES] = with_slopes(design, design.levels[0], added)
-    cov_type = fit.options["cov_type"]
-    others = {
-        name: mixed_model(text, fit.family, fit.link, cov_type, **inputs.survey.weighting)
-        for name, text in texts.items()
-        if name != own
-    }
-    found, failures = attempt({name: partial(inputs.fit, each, fit) for name, each in others.items()})
+    inputs.fitted[texts[own]] = fit
+    others = {name: partial(on_same_rows, inputs, fit, text) for name, text in texts.items() if name != own}
+    found, failures = attempt(others)
     fits = {name: found.get(name, fit) for name in texts if name in (*found, own)}
     tests, untested = _tests(fits)
     return Steps(fits, own, tests, notes + failures + untested)
 
 
-def _slopes_to_try(fit: MixedFit) -> tuple[list[str], tuple[str, ...]]:
+def _slopes_to_try(fit: Fit) -> tuple[list[str], tuple[str, ...]]:
     """Return the first terms that vary inside the outermost groups, as far as they are few."""
     level, estimate = fit.design.levels[0], single(fit).estimate
     most = 1 if estimate.model.points(estimate) else _MOST_SLOPES
@@ -99,7 +98,7 @@ def _slopes_to_try(fit: MixedFit) -> tuple[list[str], tuple[str, ...]]:
     return added, (note,)
 
 
-def _tests(fits: dict[str, MixedFit]) -> tuple[pd.DataFrame, tuple[str, ...]]:
+def _tests(fits: dict[str, Fit]) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """Test by likelihood ratio. With weights or imputations there is none: test the predictors by Wald."""
     rows, notes = {}, []
     for before, name in pairwise(fits):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.design.build import ModelFrame
-from nestwise.design.columns import find_column, is_missing
+from nestwise.design.columns import find_column, has_column, is_missing
 from nestwise.design.matrices import variables
 from nestwise.errors import DataError, FitError, NestwiseWarning
 from nestwise.models.edv_fit import EdvFit
@@ -16,7 +16,7 @@ from nestwise.models.first_step import FirstStep
 from nestwise.models.lmm import lmm
 from nestwise.reports.design import Analysed
 from nestwise.tables.models import decimals, fixed
-from nestwise.tables.names import bare
+from nestwise.tables.names import Names, bare
 
 MOST_CATEGORIES = 12  # that get a row each
 _NUMBERS = ["Mean", "Weighted mean", "SD", "Lowest", "Highest"]
@@ -36,10 +36,14 @@ def describe(
     parts = [formula.response, formula.fixed, *(term.effects for term in formula.random)]
     parts += [f"I({offset})" for offset in formula.offsets]
     for name in dict.fromkeys(name for part in parts for name in variables(part)):
+        if not has_column(data, name):  # a construct, whose items have a table of their own
+            continue
         column = find_column(data, name)
         values = column.take(design.rows).reset_index(drop=True)
         depth = _own_depth(values, design)
         weights, unit, shares = design.weights, "rows", _shares(values, design, depth)
+        if name == formula.outcome.strip("`"):  # one quantity has one value
+            shares = analysed.nesting["ICC"].iloc[:depth].dropna().add_prefix("Share, ").to_dict()
         if depth < len(design.levels):
             level = design.levels[depth]
             first_rows = np.unique(level.codes, return_index=True)[1]
@@ -57,16 +61,24 @@ def describe(
     return table[[name for name in dict.fromkeys([*order, *table]) if name in table]].reset_index(drop=True)
 
 
-def for_reading(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the table of `describe` as text, with each row rounded to its own spread."""
+def for_reading(table: pd.DataFrame, units: Names, names: Names) -> pd.DataFrame:
+    """Return the table of `describe` as text, with each row rounded to its own spread.
+
+    `units` spells the levels, and `names` the variables, which in step two include macro variables.
+    """
 
     def text(row: pd.Series) -> dict[str, str]:
         places = 3 if row["Category"] else decimals([row.get("SD", np.nan)], 1)
-        shown = {"Variable": ": ".join(filter(None, row.iloc[:2])), "Unit": row["Unit"]}
+        variable = ": ".join(filter(None, [names.heading(names.variable(row["Variable"])), row["Category"]]))
+        shown = {
+            "Variable": variable,
+            "Unit": units.units() if row["Unit"] == "rows" else units.level(row["Unit"]),
+        }
         for name, value in row.iloc[3:].items():
             whole = name in ("N", "Missing") or (name in ("Lowest", "Highest") and value % 1 == 0)
-            digits = places if name in _NUMBERS else 2
-            shown[str(name)] = "" if np.isnan(value) else fixed(value, 0 if whole else digits)
+            digits, level = places if name in _NUMBERS else 3, str(name).removeprefix("Share, ")
+            heading = level if level == name else f"ICC, {units.level(level)}"
+            shown[heading] = "" if np.isnan(value) else fixed(value, 0 if whole else digits)
         return shown
 
     return pd.DataFrame([text(row) for _, row in table.iterrows()])
@@ -124,7 +136,7 @@ def _shares(values: pd.Series, design: ModelFrame, depth: int) -> dict[str, floa
     rows.attrs = {"real": ["y"]}  # the report's own fit has checked these values
     try:
         with warnings.catch_warnings(action="ignore", category=NestwiseWarning):
-            shares = lmm(f"y ~ 1 + (1 | {'/'.join(groups)})", rows, reml=False, cov_type="model").icc
+            shares = lmm(f"y ~ 1 + (1 | {'/'.join(groups)})", rows, cov_type="model").icc
     except (DataError, FitError):
         return {}
     return {f"Share, {level.name}": share for level, share in zip(above, shares, strict=True)}

@@ -72,6 +72,17 @@ class Names:
         """The labels that `term` can spell."""
         return list(self._parameters)
 
+    @property
+    def variables(self) -> list[str]:
+        """The columns in use, other than those of the groups."""
+        groups = {name for level in self._design.levels for name in level.keys}
+        return [name for name in self._design.frame if name not in groups]
+
+    @property
+    def levels(self) -> list[str]:
+        """The names of the levels, outermost first."""
+        return [level.name for level in self._design.levels]
+
     def term(self, label: str) -> str:
         """Spell the parameter with this `label`. One that the model lacks stays as it is."""
         if label in self._parameters:
@@ -108,7 +119,10 @@ class Names:
             return term if parameter.outcome is None else f"{self.variable(parameter.outcome)} on {term}"
         if parameter.is_residual:
             return "Residual variance"
-        what = " and ".join(self.product(own) if own else "intercept" for own in parameter.variables)
+        is_effect = parameter.level is not None and not parameter.of_predictors
+        what = " and ".join(
+            self._effect(own) if is_effect or not own else self.product(own) for own in parameter.variables
+        )
         if parameter.of_residuals:
             return _OF_RESIDUALS[parameter.role].format(what)
         if parameter.level is None or parameter.of_predictors:
@@ -146,6 +160,12 @@ class Names:
         own = [self.variable(column) for column in columns if column not in outer.split(":")]
         return f"{' × '.join(own)} in {self.level(outer)}"
 
+    def part(self, part: int) -> str:
+        """Say where a split term's part 1, 2 or 3 varies: within or between which groups."""
+        level = self._design.levels[-max(part - 1, 1)]
+        groups = self._unit(level.name) or self.variable(list(level.keys)[-1])
+        return f"within {groups}" if part == 1 else f"between {groups}"
+
     def base(self, factor: str) -> str | None:
         """Return the category against which a factor's others are set, if it has one."""
         variables = {variable for product in self._design.fixed.products for variable in product}
@@ -161,6 +181,12 @@ class Names:
         found = {self.variable(factor): self.base(factor) for factor in factors}
         return {factor: base for factor, base in found.items() if base is not None}
 
+    def _effect(self, product: Product) -> str:
+        """Spell a random effect. The slope of a split term is always that of its lowest part."""
+        if len(product) == 1 and product[0].part == 1 and not product[0].residual:
+            return f"the slope of {self.product((product[0]._replace(part=0),))}"
+        return self.product(product) if product else "intercept"
+
     def _unit(self, level: str) -> str | None:
         """Return the data's word for a level's groups, unless `labels` rename it or it is made of cells."""
         *outer, own = [level] if level in self._design.frame else level.split(":")
@@ -175,11 +201,7 @@ class Names:
             name += f": {variable.column}"
         if variable.residual:
             name = f"the residual of {name}"
-        if not variable.part:
-            return name
-        level = self._design.levels[-max(variable.part - 1, 1)]
-        where = "within" if variable.part == 1 else "between"
-        return f"{name} ({where} {self._unit(level.name) or self.variable(list(level.keys)[-1])})"
+        return f"{name} ({self.part(variable.part)})" if variable.part else name
 
 
 def _titles(design: ModelFrame) -> dict[str, str]:

@@ -6,6 +6,8 @@ right only to a factor of two or three.
 
 from nestwise.design.build import ModelFrame
 from nestwise.estimators.estimate import Estimate
+from nestwise.estimators.latent.system.model import SystemModel
+from nestwise.estimators.residuals.model import ResidualModel
 from nestwise.inference.jackknife import EXACT_REFITS
 
 
@@ -16,8 +18,14 @@ def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) ->
     variances = [own for own in estimate.parameters if own.role == "variance" and not own.of_predictors]
     effects = max(sum(own.level is not None for own in variances), 1)
     each_refit = 0.25  # of a fit, since it starts from the whole sample's maximum
-    if not groups:
+    if isinstance(model, ResidualModel):
+        cost = 1e-3 * rows * max(2, len(estimate.values) / 5)
+    elif not groups:
         cost = rows * (4e-4 + 1e-5 * squares)
+    elif isinstance(model, SystemModel):  # its search runs over all parameters
+        cost = len(estimate.values) * (0.3 + 0.002 * groups[-1]) + (
+            0 if model.family is None else 0.008 * rows
+        )
     elif len(groups) > 2 or any(level.scattered is not None for level in design.levels):
         dense = sum(groups) - max(groups)
         cost = 20 + rows * (0.005 + 5e-6 * squares) + 1e-6 * dense**3
@@ -30,6 +38,8 @@ def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) ->
         nodes = points ** (min(effects, 3) - 1)
         cost = rows * (0.003 + 2.5e-5 * squares) * (max(1, 0.3 * nodes) if model.is_tuned else 3 * nodes)
         each_refit = 0.1
+    if design.survey is not None:
+        cost += 3e-4 * rows  # each replicate weights the rows anew
     if jackknife:
         cost *= 1 + each_refit * min(model.n_clusters or rows, EXACT_REFITS)
     return cost

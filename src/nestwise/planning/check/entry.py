@@ -76,15 +76,24 @@ def check(
             f"nw.edv), not {type(fit).__name__}."
         )
     first = fit.single_fits[0]
-    trial = _trial(first, population, groups, random)
+    trial = trial_of(first, population, groups, random)
     if fit.imputations:
         trial = replace(trial, notes=[_FIRST_IMPUTATION, *trial.notes])
+    return run_trial(first, trial, reps, seed, workers, progress)
+
+
+def run_trial(
+    fit: Fit, trial: Trial, reps: int, seed: int, workers: int | None = None, progress: bool = True
+) -> Check:
+    """Simulate a fit's trial, and test its model against the data."""
     # Nothing that was computed from a user's data goes to the store.
     simulation = simulate(trial.study(), reps, seed, workers=workers, store=False, progress=progress)
-    return Check(first, trial, simulation, *examine(trial, seed))
+    return Check(fit, trial, simulation, *examine(trial, seed))
 
 
-def _trial(fit: Fit, population: str | None, groups: pd.Series | None, random: str | None) -> Trial:
+def trial_of(
+    fit: Fit, population: str | None = None, groups: pd.Series | None = None, random: str | None = None
+) -> Trial:
     """Choose the population and the rivals. Each paper asks its own question, so this goes by the model."""
     if population is not None and not isinstance(fit, ContextualFit):
         raise UsageError("population= applies only to a fit of nw.contextual.")

@@ -33,9 +33,10 @@ def mixed_trial(fit: Fit) -> Trial:
         own, methods["multilevel"] = "laplace", Method(model.with_points(None), cov_type)
         methods["laplace"] = Method(laplace, cov_type)
     if fit.link != "identity":
+        how = "changes mainly the intercept" if fit.link == "log" else "draws it towards zero"
         notes.append(
             "The truth is the effect within a group. A pooled model estimates the effect on the average "
-            "over groups, which for odds is nearer to zero: its bias here is that difference."
+            f"over groups, which {how}: its bias here is that difference."
         )
     weights = None if design.weights is None else design.weights / design.weights.mean()
     flat = single_level_model(design.fixed, fit.observed, fit.response, weights=weights)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import groupby, product
 
 import numpy as np
 import pandas as pd
@@ -51,6 +51,12 @@ class Check:
         """The method of the fit that was checked."""
         return self.trial.own
 
+    @property
+    def own_misfits(self) -> list[Misfit]:
+        """The `misfits` that bear on the fit. Robust standard errors are not faulted with the model's."""
+        trusts_model = COV_TYPES[self.fit.cov_type].trusts_model
+        return [misfit for misfit in self.misfits if trusts_model or not misfit.only_errors]
+
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each term and method.
@@ -95,7 +101,7 @@ class Check:
         for method in self.simulation.study.methods:
             rows = self.table.xs(method, level="method")
             failed = [m for m in self.misfits if rows["verdict"].str.contains(m.found, regex=False).any()]
-            found = [_misfit(misfit) for misfit in failed] if method == self.method else []
+            found = [misfit_reading(failed)] if failed and method == self.method else []
             if failed and not found:
                 found.append("It was simulated from the same model, which the data contradict.")
             found += [_faults(rows, fault) for fault in ("biased", "too rarely", "too often")]
@@ -170,9 +176,15 @@ class Check:
         return self.summary()._repr_html_()
 
 
-def _misfit(misfit: Misfit) -> str:
-    found, terms = misfit.found[0].upper() + misfit.found[1:], listing(list(misfit.terms), 4)
-    return f"{found}, so the simulation does not speak for {terms}. Try {misfit.remedy}."
+def misfit_reading(misfits: list[Misfit]) -> str:
+    """Say what some failed tests found, what they affect, and what to try."""
+    sentences = []
+    for remedy, alike in groupby(misfits, key=lambda misfit: misfit.remedy):
+        for misfit in alike:
+            found, terms = misfit.found[0].upper() + misfit.found[1:], listing(list(misfit.terms), 4)
+            sentences.append(f"{found}, so the simulation does not speak for {terms}.")
+        sentences.append(f"Try {remedy}.")
+    return " ".join(sentences)
 
 
 def _faults(rows: pd.DataFrame, fault: str) -> str:
