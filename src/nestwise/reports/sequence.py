@@ -14,6 +14,7 @@ from nestwise.errors import DataError, FitError, listing
 from nestwise.models.misfit import varying_terms, with_slopes
 from nestwise.models.results import Fit
 from nestwise.models.summary import p_value
+from nestwise.planning.check.cost import fit_cost
 from nestwise.reports.design import intercepts, on_same_rows
 from nestwise.reports.inputs import Inputs, single
 from nestwise.reports.rivals import attempt, fixed_part
@@ -23,6 +24,7 @@ from nestwise.tables.names import Names, joined
 
 EMPTY, PREDICTORS, SLOPES = "Empty", "Predictors", "Slopes"
 _MOST_SLOPES = 3  # that the report adds itself; only one if the likelihood needs quadrature
+_MOST_COST = 1000  # of such a fit without the slope, which makes it some twenty times as slow
 _ADDED = {PREDICTORS: "The predictors", SLOPES: "The random slopes"}
 
 
@@ -83,7 +85,9 @@ def model_sequence(inputs: Inputs, fit: Fit) -> Steps:
 def _slopes_to_try(fit: Fit) -> tuple[list[str], tuple[str, ...]]:
     """Return the first terms that vary inside the outermost groups, as far as they are few."""
     level, estimate = fit.design.levels[0], single(fit).estimate
-    most = 1 if estimate.model.points(estimate) else _MOST_SLOPES
+    most = _MOST_SLOPES
+    if estimate.model.points(estimate):
+        most = 1 if fit_cost(fit.design, estimate) < _MOST_COST else 0
     room = min(most, int(np.median(level.sizes)) - 2)
     added, left = [], []
     for term, columns in varying_terms(fit.design, level).items():

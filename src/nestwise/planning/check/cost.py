@@ -38,6 +38,8 @@ def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) ->
         nodes = points ** (min(effects, 3) - 1)
         cost = rows * (0.003 + 2.5e-5 * squares) * (max(1, 0.3 * nodes) if model.is_tuned else 3 * nodes)
         each_refit = 0.1
+    if points and estimate.kind == "REML":
+        cost *= 10  # its search takes differences
     if design.survey is not None:
         cost += 3e-4 * rows  # each replicate weights the rows anew
     if jackknife:
