@@ -18,6 +18,7 @@ STUDY_MODULES = {
     "contextual-beyond": ["contextual"],
     "contextual-sampled": ["contextual.sampling"],
     "contextual-slopes": ["contextual.moderation"],
+    "contextual-stabilised": ["contextual"],
     "sparse": ["sparse"],
     "sparse-readings": ["sparse", "readings"],
     "sparse-beyond": ["sparse"],

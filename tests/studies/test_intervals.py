@@ -13,10 +13,11 @@ from nestwise.studies.intervals.designs import HardDesign
 from nestwise.studies.intervals.misfits import MISFITS, RIGHT_MODELS
 from nestwise.studies.intervals.situation import Situation
 from nestwise.studies.intervals.structures import STRUCTURES
+from nestwise.studies.intervals.systems import SYSTEMS
 
 
 @pytest.mark.parametrize(
-    "entry", MISFITS + RIGHT_MODELS + MAIN + FURTHER + STRUCTURES, ids=lambda entry: entry.name
+    "entry", MISFITS + RIGHT_MODELS + MAIN + FURTHER + STRUCTURES + SYSTEMS, ids=lambda entry: entry.name
 )
 def test_each_entry_gives_both_methods_an_interval(entry):
     table = coverage(

@@ -72,7 +72,7 @@ def _sums(fit: Fitted, stacked: pd.DataFrame, weights: Floats) -> Floats:
         return (scaled[:, None] @ columns.reshape(*weights.shape, columns.shape[1]))[:, 0]
 
     values, p, ones = fit.estimate.values, len(fit.params), np.ones(len(stacked))
-    columns, gradients = fit.new_columns(stacked), np.zeros((len(weights), len(values)))
+    columns, gradients = fit.moved_columns(stacked), np.zeros((len(weights), len(values)))
     linear = columns @ np.nan_to_num(values[:p]) + fit.offset(stacked)
     if fit.link == "identity":
         mean, by_linear = linear, ones

@@ -177,6 +177,10 @@ class Fitted:
         """Return the predictors that the likelihood covers beside the outcome; NaN where they are missing."""
         return {}
 
+    def moved_columns(self, frame: pd.DataFrame) -> Floats:
+        """Return `new_columns` for copies of the fitted rows, in which some predictors have other values."""
+        return self.new_columns(frame)
+
     def latent_paths(self) -> set[Any]:
         """Return a key for each slope and loading of a latent part, which a larger model must have too."""
         return set()
