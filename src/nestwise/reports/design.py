@@ -42,9 +42,12 @@ def design_table(design: ModelFrame, icc: np.ndarray) -> pd.DataFrame:
 def on_same_rows(inputs: Inputs, fit: Fit, formula: str) -> Fit:
     """Fit another multilevel `formula` as a report's `fit` was fitted, and only once."""
     if formula not in inputs.fitted:
-        options, cov_type = dict(inputs.settings.weighting), None
+        # A kind of errors is named, or a Poisson model without predictors would be refused as overdispersed.
+        options = dict(inputs.settings.weighting)
+        cov_type = "robust" if options else "model"
         if not isinstance(fit, ContextualFit):  # a contextual model's options are not those of lmm
-            options, cov_type = options | dict(inputs.settings.model_options), fit.options["cov_type"]
+            options |= inputs.settings.model_options
+            cov_type = fit.options["cov_type"] if "survey" in options else fit.cov_type
         inputs.fitted[formula] = inputs.fit(
             mixed_model(formula, fit.family, fit.link, cov_type, **options), fit
         )
