@@ -60,6 +60,11 @@ def broken(names):
 def test_every_name_in_the_notebooks_of_0_2_0_resolves_and_takes_its_arguments(unpack, names_used):
     names = []
     for path in unpack("edition", "0.2.0").rglob("*.ipynb"):
+        if path.stem == "intervals":  # its study was replaced, and the changelog says what to do
+            assert "If you edited `intervals`" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text(
+                "utf-8"
+            )
+            continue
         names += names_used("\n".join(cell.source for cell in code_cells(read_notebook(path))))
     assert len(names) > 1000 and not broken(names)
 
