@@ -113,6 +113,17 @@ def test_the_advice_of_a_report_works_as_it_stands(command, rows):
     assert command("my-multilevel", f"{line} {advice(str(stop.value), 'read')}", coded)[1].nobs == 471
 
 
+def test_the_other_event_of_zeros_and_ones(command, rows):
+    line, coded = (
+        "-p formula 'passed ~ x' -p groups school",
+        rows.assign(passed=1.0 * (rows["passed"] == "yes")),
+    )
+    text, fit = command("my-multilevel", line, coded)
+    turned_text, turned = command("my-multilevel", f"{line} {advice(text, 'order')}", coded)
+    assert_allclose(turned.params, -fit.params, rtol=1e-4)
+    assert "“passed” being “1”" in text and "“passed” being “0”" in turned_text
+
+
 def test_words_get_their_order(command, rows):
     line = "-p formula 'mood ~ x' -p groups school -p family ordinal -p n_quad 1"
     with pytest.raises(nw.DataError, match="""-p order '{"mood": """):

@@ -107,7 +107,7 @@ def shared_claims(data, fit, trust, kept):
         rf"{N} rows were dropped: “Status ≥ β” is missing in {N}, “Funding” is missing in {N}": lambda *n: (
             same(n, 960 - len(complete), data["x"].isna().sum(), 40)
         ),
-        r"No row is left in a small group, '503' of 'school'": lambda: same(
+        r"No row is left in a small group and '503' of 'school'": lambda: same(
             ["0"], (kept["school"] == 503).sum()
         ),
         r"Groups of fewer than 5 rows are neither|-p hide_below 0 turns": lambda: same(

@@ -78,7 +78,10 @@ def predictions(fit: Fit, name: str, alpha: float = 0.05) -> Figure:
     fig, ax = plt.subplots(figsize=(0.7 * WIDTH, 3.2))
     if own is None and fit.design.frame[name].nunique() == 2:
         own = sorted(fit.design.frame[name].unique())
-    _draw(ax, fit.margins({name: own or _span(fit, name)}, alpha), own is not None, 0, 1, None)
+    table = fit.margins({name: own or _span(fit, name)}, alpha)[["estimate", "lower", "upper"]]
+    if fit.link == "log" or fit.event is not None:  # no count or probability lies beyond
+        table = table.clip(0, None if fit.event is None else 1)
+    _draw(ax, table, own is not None, 0, 1, None)
     _name_axes(ax, fit, name)
     return fig
 

@@ -83,7 +83,8 @@ def level_scatter(fits: Mapping[str, ContextualFit], term: str | None = None) ->
         ax.scatter(points["x"], points["y"], s=4 + 16 * crowd, color=GREY, alpha=crowd, linewidth=0)
         ends = np.array([points["x"].min(), points["x"].max()])
         for style, (method, each) in zip(["-", "--"] * len(fits), fits.items(), strict=False):
-            slope = each.params.get(f"{term}[L{k + 1}]", np.nan)
+            label = f"{term}[L{k + 1}]"  # of several equations, the last is the outcome's
+            slope = each.params.get(label, each.params.get(f"{design.formula.outcome} ~ {label}", np.nan))
             ax.plot(ends, slope * ends, style, color=COLORS.get(method), label=plain(method))
         ax.set(title=wrapped(f"Between {names.units(name)} (L{k + 1})"), xlabel=wrapped(names.term(term)))
     axes[0].set_ylabel(wrapped(names.heading(names.variable(design.formula.outcome))))

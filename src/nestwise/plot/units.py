@@ -32,6 +32,7 @@ class Units:
     table: pd.DataFrame
     by: pd.DataFrame
     words: str  # for the term
+    kind: str  # of its estimates
 
     @property
     def values(self) -> np.ndarray:
@@ -44,7 +45,7 @@ class Units:
     @property
     def title(self) -> str:
         """What the values are, for an axis."""
-        return plain(f"Coefficient of {self.words}" if self.column.startswith("_b_") else self.term)
+        return plain(f"{self.kind} of {self.words}" if self.column.startswith("_b_") else self.term)
 
 
 def choose_units(
@@ -75,7 +76,8 @@ def choose_units(
     order = np.argsort(table[column].to_numpy(), kind="stable") if by_value else np.arange(len(table))
     keys = keys.take(order).sort_values(list(keys), kind="stable")
     words = Spelling(first.design).variable(term)
-    return Units(term, column, table.take(keys.index.to_numpy()), keys.reset_index(drop=True), words)
+    kind = "Average marginal effect" if first.effects == "marginal" else "Coefficient"
+    return Units(term, column, table.take(keys.index.to_numpy()), keys.reset_index(drop=True), words, kind)
 
 
 def described(name: object, value: object) -> str:

@@ -18,7 +18,16 @@ Shown = tuple[Any, str, str]
 def headline(rivals: Rivals, first: FirstStep | None, may_name: bool) -> Shown:
     """Draw the term in focus; or, if it has no figure of its own, all estimates."""
     (own, fit), *_ = rivals.fits.items()
-    for parameter in in_focus(rivals)[:1]:
+    focus = in_focus(rivals)
+    if first is not None and not focus and may_name:
+        caption = (
+            "Each group's estimate with its 95% interval. The diamond spans the interval of their average."
+        )
+        return plot.forest(single(fit)), caption, "A forest plot of the groups' estimates."
+    if focus and focus[0].outcome is not None:
+        caption = "The slopes of the equations at each level, with standard errors in brackets."
+        return plot.path_diagram(fit), caption, "A path diagram of the model, with a panel for each level."
+    for parameter in focus[:1]:
         variable, is_alone = parameter.variables[0][0], len(parameter.variables[0]) == 1
         with suppress(DataError):
             if first is not None:

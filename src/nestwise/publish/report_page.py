@@ -87,14 +87,20 @@ class ReportPage(ReportFiles):
             shown, note = lost.assign(Level=lost["Level"].map(names.level)), "None of their rows is analysed."
             self.table("lost", shown, "The groups that are lost whole", lost, note, folded=True)
         note = (
+            "Sizes count the rows of a group. "
             "The intraclass correlation (ICC) is the share of the outcome's variance that lies between a "
             "level's groups, in a model without predictors."
         )
+        if self._rivals.fit.wording.link or (self._first is not None and self._first.model != "ols"):
+            note += " It is on the scale of the model's link."
         if analysed.design.weights is not None:
             note += " It is weighted." if self._first is None else " It is not weighted."
         if "Residual ICC" in analysed.nesting:
             note += " The residual ICC is that share of what the report's model leaves unexplained."
         shown = analysed.nesting.rename(index=lambda level: names.heading(names.level(level)))
+        shown = shown.rename(
+            columns={"Fewest rows": "Smallest", "Most rows": "Largest", "Groups of one": "Of one"}
+        )
         self.table("design", shown, "The groups analysed", analysed.nesting, note)
         self.figure(
             "sizes",
@@ -125,12 +131,15 @@ class ReportPage(ReportFiles):
             note = f"A contextual effect is the difference between the slopes at two levels. {self._about}"
             self.table("effects", shown, "The contextual effects", effects, note)
         if len(paths := findings.indirect_effects(fit)):
-            shown = findings.for_reading(paths, lambda label: ", ".join(findings.path_name(fit, label)))
+            shown = findings.for_reading(
+                paths, lambda label: names.heading(", ".join(findings.path_name(fit, label)))
+            )
             note = "An indirect effect is the product of its slopes, so its interval is not symmetric."
             self.table("indirect", shown, "The indirect, direct and total effects", paths, note)
         if fit.items:
-            shown = fit.loadings.rename(index=names.variable)
-            note = f"A construct has the scale of its first item. {findings.levels_note(fit)}"
+            shown = fit.loadings.rename(index=names.variable).rename_axis(["Construct", "Item"])
+            note = "A construct has the scale of its first item. The last columns are standardised: "
+            note += findings.levels_note(fit)
             self.table("loadings", shown, "The items' loadings", fit.loadings, note)
 
     def reliability(self) -> None:

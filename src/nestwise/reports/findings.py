@@ -51,10 +51,14 @@ def about(fit: Fit, first: FirstStep | None = None) -> str:
     names, said = Names.of(fit), []
     if first is not None:
         said.append(f"The outcome is {estimated(first, fit)}.")
+    elif any(own.outcome for own in coefficient_parameters(fit).values()) and not fit.wording.link:
+        said.append("Each row is of the regression of its first variable.")
     elif fit.wording.link:
         scale = f"log {fit.wording.ratio}" if fit.wording.ratio else fit.wording.link
         order = f" ({fit.wording.coding})" if fit.wording.coding and fit.event is None else ""
-        said.append(f"The coefficients are differences in the {scale} of {outcome_words(fit)}{order}.")
+        said.append(
+            f"The outcome's coefficients are differences in the {scale} of {outcome_words(fit)}{order}."
+        )
     else:
         said.append(f"The outcome is {outcome_words(fit)}.")
     if any(variable.part for own in coefficient_parameters(fit).values() for variable in own.variables[0]):

@@ -43,7 +43,8 @@ class SmallGroups:
             _QUOTED.sub(lambda found: _UNNAMED if found[0] in self._quoted else found[0], text)
             for text in sentences
         )
-        return [re.sub(f"{_UNNAMED}(, {_UNNAMED})+", "some small groups", text) for text in hidden]
+        joined = (re.sub(f"{_UNNAMED}(, {_UNNAMED})+", "some small groups", text) for text in hidden)
+        return [re.sub("(small groups?), (?=')", r"\1 and ", text) for text in joined]
 
     def counted(self, lost: pd.DataFrame) -> pd.DataFrame:
         """Return a table of lost groups in which these are only counted, by level and reason."""

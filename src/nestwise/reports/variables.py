@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nestwise.design.build import ModelFrame
-from nestwise.design.columns import find_column, has_column, is_missing
+from nestwise.design.columns import find_column, is_missing
 from nestwise.design.matrices import variables
 from nestwise.errors import DataError, FitError, NestwiseWarning
 from nestwise.models.edv_fit import EdvFit
@@ -35,9 +35,9 @@ def describe(
     formula = design.formula
     parts = [formula.response, formula.fixed, *(term.effects for term in formula.random)]
     parts += [f"I({offset})" for offset in formula.offsets]
-    for name in dict.fromkeys(name for part in parts for name in variables(part)):
-        if not has_column(data, name):  # a construct, whose items have a table of their own
-            continue
+    items = analysed.inputs.settings.model_options.get("items", {})  # they stand for their construct
+    named = (name for part in parts for name in variables(part))
+    for name in dict.fromkeys(column for each in named for column in items.get(each, [each])):
         column = find_column(data, name)
         values = column.take(design.rows).reset_index(drop=True)
         depth = _own_depth(values, design)

@@ -14,7 +14,7 @@ from nestwise.errors import UsageError, choose
 from nestwise.models.summary import readable
 
 SUFFIXES = (".docx", ".tex", ".html", ".md", ".csv")
-_LINE = 70  # characters that fit across a page of LaTeX
+_LINE = 66  # characters that fit across a page of LaTeX
 _LATEX = {chr(code): f"${command.strip()}$" for code, command in uni2tex_table.items() if code > 0xFF}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

@@ -113,10 +113,13 @@ class Names:
         if parameter.label in self._labels:
             return self._labels[parameter.label]
         if parameter.name is not None:
-            return _OWN_NAMES.get(parameter.name, parameter.name)
+            return _OWN_NAMES.get(parameter.name) or re.sub(r"^cut(?=\d+$)", "Cut point ", parameter.name)
         if parameter.role == "coefficient":
             term = self.product(parameter.variables[0])
-            return term if parameter.outcome is None else f"{self.variable(parameter.outcome)} on {term}"
+            if parameter.outcome is None:
+                return term
+            outcome = self.variable(parameter.outcome)
+            return f"{outcome} on {term}" if parameter.variables[0] else f"{term} of {outcome}"
         if parameter.is_residual:
             return "Residual variance"
         is_effect = parameter.level is not None and not parameter.of_predictors

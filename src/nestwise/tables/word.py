@@ -72,10 +72,15 @@ def _widths(rows: list[list[str]]) -> np.ndarray:
     """Return each column's centimetres. What has to give way is taken from those that can wrap."""
     columns = list(zip(*rows, strict=True))
     whole = 0.4 + _LETTER * np.array([max(map(len, column)) for column in columns])
-    words = [max((len(word) for cell in column for word in cell.split()), default=0) for column in columns]
+    words = [max((len(word) for cell in column for word in _unbroken(cell)), default=0) for column in columns]
     least = 0.4 + _LETTER * np.array(words)
     share = np.clip((_WIDTH - least.sum()) / max((whole - least).sum(), _LETTER), 0, 1)
     return (least + share * (whole - least)) * min(1, _WIDTH / least.sum())
+
+
+def _unbroken(cell: str) -> list[str]:
+    """Return the parts of a cell that should each stay on one line: its words, or all of its numbers."""
+    return cell.split() if any(map(str.isalpha, cell)) else [cell]
 
 
 def _blank(points: int) -> Document:
