@@ -247,7 +247,8 @@ def _region(fit: Fitted, alpha: float) -> Region:
     for places in blocks:
         z = np.array([columns[j] for j in places.diagonal() if j in columns])
         shaped.append((places, z @ z.T / z.shape[1] if len(z) else None))
-    return Region(loglik, estimate.values, estimate.cov, shaped, np.flatnonzero(free), alpha)
+    tangents = estimate.model.tangents(estimate)
+    return Region(loglik, estimate.values, estimate.cov, shaped, np.flatnonzero(free), alpha, tangents)
 
 
 def _pooled(fit: Fitted, functions: list[Function]) -> Estimated:

@@ -16,6 +16,7 @@ from nestwise.inference.cov_types import COV_TYPES, offered_with
 from nestwise.inference.jackknife import jackknife, leave_one_out
 from nestwise.inference.linearised import Linearised
 from nestwise.inference.multiway import Multiway
+from nestwise.inference.profile import Tangents
 from nestwise.inference.sandwich import DegreesOfFreedom, FixedDf, Uncertainty, sandwich, variance_shortfall
 from nestwise.inference.single_clusters import completed
 from nestwise.inference.survey import NoReplicate, SurveyDesign, Weights
@@ -282,6 +283,10 @@ class Model(ABC):
     def concentrated(self, values: Floats) -> float:
         """Return `loglik` at the coefficients that are best for the other `values`."""
         raise NotImplementedError
+
+    def tangents(self, estimate: Estimate) -> Tangents | None:
+        """Return `loglik` with its derivatives, under the fit's rule, if that is quicker than differences."""
+        return None
 
     def points(self, estimate: Estimate) -> int:
         """Return the quadrature points behind `llf`: 1 for Laplace's approximation, 0 if it is exact."""

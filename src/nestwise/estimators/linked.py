@@ -26,9 +26,10 @@ from scipy import special
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate
 from nestwise.estimators.families import Family
 from nestwise.estimators.linear.scales import Satterthwaite
+from nestwise.inference.profile import Tangent, Tangents
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
-from nestwise.numerics.ascent import ascend, definite
+from nestwise.numerics.ascent import ascend, curvature, definite
 from nestwise.numerics.roots import unpack
 
 _INSIDE = 0.1  # a standard deviation from which a search can leave zero
@@ -39,14 +40,16 @@ _ARRIVED = 1e-3  # standard errors
 
 
 class Surface(NamedTuple):
-    """Two functions of a position, under one rule of integration.
+    """Functions of a position, under one rule of integration.
 
     `gradient` gives L and its derivative. `working` gives a root (p, r) of C, and the derivative (p,) of the
-    rows' log density by the coefficients, with the effects at their modes.
+    rows' log density by the coefficients, with the effects at their modes. `jacobian` gives the derivatives
+    (k, k) of the parameters.
     """
 
     gradient: Callable[[Floats], tuple[float, Floats]]
     working: Callable[[Floats], tuple[Floats, Floats]]
+    jacobian: Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,6 +111,18 @@ class LinkedModel(Model):
             return llf
         restricted = _Restricted(self, points, position)
         return restricted.at(position[restricted.spreads])
+
+    def tangents(self, estimate: Estimate) -> Tangents | None:
+        if self.reml:
+            return None
+        surface = self.surface(self.points(estimate))
+
+        def tangent(values: Floats) -> Tangent:
+            position = self.position(values)
+            llf, score = surface.gradient(position)
+            return Tangent(llf, score, surface.jacobian(position))
+
+        return tangent
 
     def centred(self, scores: Floats) -> Floats:
         """Share out under REML what the clusters' `scores` of L lack of summing to zero."""
@@ -312,18 +327,29 @@ def _newton(function: Callable[[Floats], float], point: Floats) -> tuple[Floats,
 
 
 def _profile(model: LinkedModel, points: int, position: Floats, held: int) -> Callable[[float], float]:
-    """Return the maximum of L over the other entries of a position, as a function of the entry `held`."""
+    """Return the maximum of L over the other entries of a position, as a function of the entry `held`.
+
+    Each search starts from the nearest maximum so far, with the information of the first.
+    """
     surface, free = model.surface(points), np.arange(len(position)) != held
-    start = np.where(model.sizes, np.maximum(position, _INSIDE), position)[free]
+    maxima, information = {position[held]: position[free]}, None
 
     def best(root: float) -> float:
+        nonlocal information
+
         def objective(rests: Floats, _: Integers) -> tuple[Floats, Floats]:
             found = [surface.gradient(np.insert(rest, held, root)) for rest in rests]
             return np.array([llf for llf, _ in found]), np.array([slope[free] for _, slope in found])
 
+        nearest = maxima[min(maxima, key=lambda known: abs(known - root))]
+        start = np.where(model.sizes[free], np.maximum(np.abs(nearest), _INSIDE), nearest)[None]
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-            top, reached = ascend(objective, start[None], negligible=_ARRIVED**2)
+            if information is None:
+                only = np.zeros(1, dtype=np.int64)
+                information = curvature(objective, start, only, objective(start, only)[1])
+            top, reached = ascend(objective, start, information, _ARRIVED**2)
             if reached[0]:
+                maxima[root] = top[0]
                 return float(objective(top, reached)[0][0])
         return np.nan
 

@@ -3,11 +3,16 @@
 Such an interval is the range of the function over the parameters whose deviance is within a chi-square
 quantile of the least. So each end is one constrained search (Venzon and Moolgavkar 1988), not a curve of
 refits. The search moves the symmetric root of each covariance matrix, for which every value is allowed.
+
+Where a model gives its `Tangent`, the chain rule takes that score to the search's coordinates. Along the
+others, and where the model's coordinates are singular, the likelihood is differenced.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import lru_cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads optimize only if it is used
@@ -19,7 +24,28 @@ from nestwise.numerics.symmetric import matrix_function, square_root
 Function = Callable[[Floats], float]  # of all parameters
 _STEP = 1e-3  # of the numerical derivatives, in standard errors
 _ATTEMPTS = 8
+_FEW = 4  # entries of roots, up to which their curvature costs less from values than from scores
 _FAR = 1e6  # the deviance of parameters that are impossible
+_STRETCH = 30.0  # the longest move in a model's coordinates, for one standard error, that is not singular
+
+
+class Tangent(NamedTuple):
+    """A log-likelihood, with its `score` (r,) and the parameters' `jacobian` (k, r) in any r coordinates."""
+
+    llf: float
+    score: Floats
+    jacobian: Floats
+
+    def along(self, directions: Floats) -> Floats:
+        """Return the derivative along each column of `directions` (k, n); NaN where no move leads there."""
+        sizes = np.abs(np.hstack([self.jacobian, directions])).max(axis=1, keepdims=True).clip(1e-300)
+        jacobian, wanted = self.jacobian / sizes, directions / sizes
+        moves = np.linalg.lstsq(jacobian, wanted, rcond=1e-9)[0]
+        reached = np.abs(jacobian @ moves - wanted).max(axis=0) <= 1e-6 * np.abs(wanted).max(axis=0)
+        return np.where(reached & (np.abs(moves).max(axis=0) < _STRETCH), self.score @ moves, np.nan)
+
+
+Tangents = Callable[[Floats], Tangent]  # at any parameters
 
 
 class Region:
@@ -34,6 +60,8 @@ class Region:
         columns that its effects multiply, if they have any.
     free
         The positions of the others that may move.
+    tangents
+        The same function as `loglik` with its derivatives, if the model has them.
     """
 
     def __init__(
@@ -44,8 +72,9 @@ class Region:
         blocks: Sequence[tuple[Integers, Floats | None]],
         free: Integers,
         alpha: float,
+        tangents: Tangents | None = None,
     ) -> None:
-        self._loglik, self._values, self._free = loglik, values, free
+        self._loglik, self._values, self._free, self._tangents = loglik, values, free, tangents
         self._best, self._radius = loglik(values), -special.ndtri(alpha / 2)
         errors = np.sqrt(np.nan_to_num(cov.diagonal()).clip(0))
         sd = np.where(errors > 0, errors, 1.0)[free]
@@ -79,34 +108,39 @@ class Region:
         def height(point: Floats) -> float:
             return function(self._at(point))
 
+        def climb(point: Floats, step: float = _STEP) -> Floats:
+            """Return the gradient of `height`."""
+            moved = self._at(point + step * np.eye(len(point)))
+            return (np.array([function(values) for values in moved]) - height(point)) / step
+
         @lru_cache(maxsize=64)
-        def slack_at(point: bytes) -> float:
-            return (self._radius**2 - self._deviance(self._at(np.frombuffer(point)))) / 2
+        def measured(point: bytes) -> tuple[float, Tangent | None]:
+            return self._measured(np.frombuffer(point))
 
         def slack(point: Floats) -> float:
             """Return the log-likelihood that is left to lose: 0 on the region's surface."""
-            return slack_at(point.tobytes())
+            return (self._radius**2 - measured(point.tobytes())[0]) / 2
 
-        slope = _gradient(height, self._inside)
+        def score(point: Floats) -> Floats:
+            """Return the gradient of `slack`."""
+            return self._score(point, *measured(point.tobytes()))
+
+        slope = climb(self._inside)
         unit, known = np.linalg.norm(slope), np.nanmax([function(values) for values in self._known])
         estimate = function(self._values)
         if limit - known <= 1e-4 * unit:
             return limit
         for point, out in self._ends:  # as for the ICC of a model with one variance
-            if (
-                height(point) == known
-                and _parallel(_gradient(height, point), out, 2e-4)
-                and slack(point) < 1e-2
-            ):
+            if height(point) == known and _parallel(climb(point), out, 2e-4) and slack(point) < 1e-2:
                 return known
         point, previous = self._inside / 2 + self._radius * slope / unit, np.nan
-        within = {"type": "ineq", "fun": slack, "jac": partial(_gradient, slack)}
+        within = {"type": "ineq", "fun": slack, "jac": score}
         for attempt in range(_ATTEMPTS):
             for _ in range(3):  # start near the region's surface
                 radii = np.sqrt(max(1 - 2 * slack(point) / self._radius**2, 0.1))
                 if radii >= 1.2 or (radii <= 0.7 and attempt == 0):
                     point = point / radii
-            steepness = float(np.linalg.norm(_gradient(height, point)))
+            steepness = float(np.linalg.norm(climb(point)))
             factor = self._radius / max(steepness, 0.1 ** (attempt + 1) * unit)
             box = 3 * max(np.abs(point).max(), self._radius)
             point = scipy.optimize.minimize(
@@ -114,7 +148,7 @@ class Region:
                 point,
                 (factor, height(point)),
                 "SLSQP",
-                lambda point, factor, _: -factor * _gradient(height, point, 1e-6),
+                lambda point, factor, _: -factor * climb(point, 1e-6),
                 bounds=scipy.optimize.Bounds(-box, box),
                 constraints=within,
                 options={"ftol": 2e-4, "maxiter": 40},
@@ -122,11 +156,11 @@ class Region:
             end, left = height(point), slack(point)
             if left > -1e-2 and end >= known - 1e-2 * max(unit, (known - estimate) / self._radius):
                 self._known.append(self._at(point))
-                out = -_gradient(slack, point)
+                out = -score(point)
                 self._ends.append((point, out))
                 if limit - end < 1e-3 * unit or (left > 1e-2 and limit - end < 1e-2 * unit):
                     return limit
-                points_out = left < 1e-2 and _parallel(_gradient(height, point), out)
+                points_out = left < 1e-2 and _parallel(climb(point), out)
                 if points_out or abs(end - previous) < 1e-3 * unit:
                     return max(end, known)
                 previous, known = end, max(end, known)
@@ -149,15 +183,39 @@ class Region:
                     yield edge
 
     def _at(self, point: Floats) -> Floats:
-        """Return the parameters at a `point`, whose coordinates count standard errors from the maximum."""
-        values, count = self._values.copy(), len(self._roots)
-        roots = self._roots + self._axes @ point[:count]
+        """Return the parameters (..., k) at a `point` (..., n), in standard errors from the maximum."""
+        values, count = np.empty((*point.shape[:-1], len(self._values))), len(self._roots)
+        values[...] = self._values
+        roots = self._roots + point[..., :count] @ self._axes.T
         for at, entries, basis in self._blocks:
-            root = basis @ roots[entries]
-            values[at] = root @ root.T
-        if len(point) > count:
-            values[self._free] += self._spread @ point[count:]
+            root = basis @ roots[..., entries]
+            values[..., at] = root @ root.mT
+        if point.shape[-1] > count:
+            values[..., self._free] += point[..., count:] @ self._spread.T
         return values
+
+    def _measured(self, point: Floats) -> tuple[float, Tangent | None]:
+        """Return the deviance at a `point`, and the model's tangent if it has one there."""
+        values = self._at(point)
+        if self._tangents is not None:
+            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+                tangent = self._tangents(values)
+                deviance = 2 * (self._best - tangent.llf)
+                if abs(deviance) < _FAR and np.isfinite(tangent.jacobian @ tangent.score).all():
+                    return deviance, tangent
+        return self._deviance(values), None
+
+    def _score(self, point: Floats, deviance: float, tangent: Tangent | None) -> Floats:
+        """Return the log-likelihood's gradient at a `point`, from what was `_measured` there."""
+        steps, score = np.eye(len(point)), np.full(len(point), np.nan)
+        if tangent is not None:  # `_at` is quadratic, so its central differences are exact
+            score = tangent.along(np.nan_to_num(self._at(point + steps) - self._at(point - steps)).T / 2)
+        lacking = np.flatnonzero(np.isnan(score))
+        if len(lacking):
+            here = deviance if tangent is None else self._deviance(self._at(point))
+            moved = [self._deviance(values) for values in self._at(point + _STEP * steps[lacking])]
+            score[lacking] = (here - np.array(moved)) / (2 * _STEP)
+        return score
 
     def _deviance(self, values: Floats) -> float:
         try:
@@ -196,10 +254,17 @@ class Region:
         def rise(step: Floats) -> float:
             return 2 * (self._deviance(self._at(step)) + self._deviance(self._at(-step)))
 
-        curvature = np.diag([rise(step) for step in steps])
-        for i, j in combinations(range(len(steps)), 2):
-            curvature[i, j] = (rise(steps[i] + steps[j]) - curvature[i, i] - curvature[j, j]) / 2
-            curvature[j, i] = curvature[i, j]
+        def score(step: Floats) -> Floats:
+            return self._score(step, *self._measured(step))
+
+        if self._tangents is not None and len(steps) > _FEW:
+            halves = np.array([score(-step) - score(step) for step in steps]) / 2
+            curvature = halves + halves.T
+        else:
+            curvature = np.diag([rise(step) for step in steps])
+            for i, j in combinations(range(len(steps)), 2):
+                curvature[i, j] = (rise(steps[i] + steps[j]) - curvature[i, i] - curvature[j, j]) / 2
+                curvature[j, i] = curvature[i, j]
         return curvature if np.abs(curvature).max() < 100 else np.eye(len(steps))
 
 
@@ -214,8 +279,3 @@ def _unit_step(deviance: Callable[[float], float], step: float) -> float:
 
 def _parallel(a: Floats, b: Floats, tolerance: float = 5e-3) -> bool:
     return bool(a @ b > (1 - tolerance) * np.linalg.norm(a) * np.linalg.norm(b))
-
-
-def _gradient(function: Callable[[Floats], float], point: Floats, step: float = _STEP) -> Floats:
-    here = function(point)
-    return np.array([function(point + change) - here for change in step * np.eye(len(point))]) / step

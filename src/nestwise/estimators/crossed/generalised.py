@@ -164,7 +164,10 @@ class LaplaceModel(CrossedModel, LinkedModel):
             white = np.hstack(point.precision.absorb(x))
             return terms @ np.linalg.inv(np.linalg.cholesky(white @ white.T)).T, point.first @ self.x
 
-        return Surface(lambda position: (-at(position).deviance / 2, -at(position).gradient / 2), working)
+        def gradient(position: Floats) -> tuple[float, Floats]:
+            return -at(position).deviance / 2, -at(position).gradient / 2
+
+        return Surface(gradient, working, lambda position: self._jacobian(at(position)))
 
     def estimate_at(self, position: Floats, points: int) -> Estimate:
         point, unknown = self._surface.at(position.copy()), np.full((len(position), len(position)), np.nan)

@@ -16,6 +16,7 @@ from nestwise.estimators.latent.regression import regression_form
 from nestwise.estimators.latent.sample import Sample
 from nestwise.estimators.latent.search import maximise_without
 from nestwise.estimators.latent.unrestricted import JointMaximum, constant, optimise
+from nestwise.inference.profile import Tangent
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
 
@@ -135,6 +136,24 @@ def emptiest_part(singular: np.ndarray, covs: Floats, live: np.ndarray) -> tuple
 
 def complete_loglik(sample: Sample, order: Order, standard: Floats) -> float:
     """Return the log-likelihood of the standardised data at `standard` parameters."""
+    return _evaluated(sample, order, *_joint_form(sample, order, standard))[0]
+
+
+def complete_tangent(sample: Sample, order: Order, standard: Floats, free: np.ndarray) -> Tangent:
+    """Return the same with its derivatives, by those of the kernel's parameters that are `free`."""
+    coef, sigma = _joint_form(sample, order, standard)
+    llf, scores = _evaluated(sample, order, coef, sigma)
+    jacobian = regression_form(coef, sigma, sample.levels[: order.terms.p].copy())[1][places(order)]
+    return Tangent(llf, scores.sum(axis=0)[free], jacobian[:, free])
+
+
+def _evaluated(sample: Sample, order: Order, coef: Floats, sigma: Floats) -> tuple[float, Floats]:
+    llf, scores, _ = evaluate(sample.statistics, coef, sigma, -1, False)
+    return float(llf + constant(sample.statistics, sample.varying_levels(order.latent + 1))), scores
+
+
+def _joint_form(sample: Sample, order: Order, standard: Floats) -> tuple[Floats, Floats]:
+    """Return the kernel's `coef` and `sigma`, of which `regression_form` is the inverse."""
     parts, p, m = order.parts(standard), order.terms.p, order.latent
     slopes = np.nan_to_num(parts.coef[p:]).reshape(m, 3).T
     mixing, independent = np.tile(np.eye(m + 1), (3, 1, 1)), np.zeros((3, m + 1, m + 1))
@@ -143,8 +162,7 @@ def complete_loglik(sample: Sample, order: Order, standard: Floats) -> float:
     # A further term predicts the part of its own level, and so the outcome through that level's slope.
     coef = np.column_stack([parts.paths, parts.coef[:p]])
     coef[1:, m] += (parts.paths * slopes[sample.levels[:p]]).sum(axis=1)[1:]
-    llf = evaluate(sample.statistics, plain(coef), plain(mixing @ independent @ mixing.mT), -1, False)[0]
-    return float(llf + constant(sample.statistics, sample.varying_levels(m + 1)))
+    return plain(coef), plain(mixing @ independent @ mixing.mT)
 
 
 def places(order: Order) -> Integers:

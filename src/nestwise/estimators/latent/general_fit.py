@@ -9,6 +9,7 @@ import numpy as np
 
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.latent.likelihood import LatentLikelihood, Roots
+from nestwise.inference.profile import Tangent
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.ascent import STEP, ascend, curvature, definite
@@ -80,6 +81,19 @@ class Surface:
     def standard(self, points: Floats) -> Floats:
         """Return the standard parameters (count, k)."""
         return self.likelihood.standard(self.roots(points))
+
+    def jacobian(self, point: Floats) -> Floats:
+        """Return the derivative (k, r) of `standard`. That is quadratic, so central differences are exact."""
+        steps = np.eye(len(point))
+        above, below = np.split(self.standard(point + np.vstack([steps, -steps])), 2)
+        return (above - below).T / 2
+
+    def tangent(self, standard: Floats) -> Tangent:
+        """Return the log-likelihood at `standard` parameters (k,), with its derivatives."""
+        point = self.point(self.likelihood.roots(standard))
+        surface = self if self.likelihood.rule is None else self.settled(point)
+        _, llf, scores = next(surface.by_cluster(point[None]))
+        return Tangent(float(llf.sum()), scores[:, 0].sum(axis=1), self.jacobian(point))
 
     def by_cluster(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         """Yield some points' places, log-likelihoods (some, clusters) and scores (r, some, clusters)."""
@@ -158,9 +172,8 @@ class GeneralMaximum:
 
     @property
     def jacobian(self) -> Floats:
-        """The derivative (k, r) of `standard`. That is quadratic, so central differences are exact."""
-        steps = np.eye(len(self.point))
-        return (self.surface.standard(self.point + steps) - self.surface.standard(self.point - steps)).T / 2
+        """The derivative (k, r) of `standard`."""
+        return self.surface.jacobian(self.point)
 
     @cached_property
     def bread(self) -> Floats:

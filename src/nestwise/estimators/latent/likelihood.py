@@ -6,6 +6,7 @@ same links. With random slopes they are averaged over the slopes' posterior (`sl
 identity, that is the derivative of the log of the integral.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -230,6 +231,9 @@ def top_effects(terms: Terms) -> list[int]:
 
 def _triangular_root(cov: Floats) -> Floats:
     """Return the Cholesky factor of `cov`, which may be singular. A row without variance stays zero."""
+    if (cov.diagonal() > 0).all():
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(cov).astype(float)
     root, live = np.zeros(cov.shape), np.ix_(*[cov.diagonal() > 0] * 2)
     if cov[live].size:
         root[live] = np.linalg.qr(covariance_root(cov[live]).T).R.T

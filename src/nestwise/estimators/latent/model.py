@@ -29,6 +29,7 @@ from nestwise.estimators.latent.cells import Cells
 from nestwise.estimators.latent.complete_fit import (
     CompleteMaximum,
     complete_loglik,
+    complete_tangent,
     emptiest_part,
     maximise_complete,
 )
@@ -46,6 +47,7 @@ from nestwise.estimators.latent.slopes import Rule
 from nestwise.estimators.latent.terms import Terms
 from nestwise.estimators.latent.unrestricted import overall_weights
 from nestwise.estimators.latent.working import largest_leverage, working_model
+from nestwise.inference.profile import Tangent, Tangents
 from nestwise.inference.survey import Weights
 from nestwise.inference.working import Working
 from nestwise.numerics import status
@@ -152,6 +154,17 @@ class LatentModel(Model):
         with np.errstate(all="ignore"):  # NaN outside the parameter space
             _, llf = self._likelihood.settled(self._likelihood.roots(standard).as_point())
         return float(llf.sum()) - self._log_scale
+
+    def tangents(self, estimate: Estimate) -> Tangents | None:
+        def tangent(values: Floats) -> Tangent:
+            standard = self._scaling.standard(values)
+            if self.is_tuned:
+                found = complete_tangent(self.sample, self.order, standard, estimate.point[0].joint.free)
+            else:
+                found = self._whole_surface.tangent(standard)
+            return Tangent(found.llf - self._log_scale, found.score, self._scaling.back @ found.jacobian)
+
+        return tangent
 
     def simulate(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
         """Draw the split predictors and the outcome (size, rows, m + 1)."""
@@ -274,6 +287,10 @@ class LatentModel(Model):
         return LatentLikelihood(
             design, self._scaling, guide, Rule.first(len(terms.slopes), len(design.cells.counts))
         )
+
+    @cached_property
+    def _whole_surface(self) -> Surface:
+        return Surface.of(self._likelihood, np.ones((3, self.terms.m), dtype=bool))
 
     @cached_property
     def _log_scale(self) -> float:

@@ -125,7 +125,7 @@ class QuadratureModel(NestedModel, LinkedModel):
             slopes, precision = self._derivatives(estimate)
             return self._working(estimate.values, precision).back, slopes * self._overall @ self.x
 
-        return Surface(self._solver.gradient(points), working)
+        return Surface(self._solver.gradient(points), working, self._jacobian)
 
     @property
     def root_entries(self) -> tuple[slice, Integers]:
