@@ -13,8 +13,8 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 
 
 def main() -> int:
-    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
-        sys.exit(f"This is Python {sys.version.split()[0]}. Run this file with Python 3.11, 3.12 or 3.13.")
+    if not (3, 11) <= sys.version_info[:2] <= (3, 14):
+        sys.exit(f"This is Python {sys.version.split()[0]}. Run this file with Python 3.11 to 3.14.")
     wheels = sorted(HERE.glob("nestwise-*.whl"), key=lambda path: path.stat().st_mtime)
     if not wheels:
         sys.exit(f"There is no nestwise wheel in {HERE}. Unpack the whole zip, and run the start.py in it.")
