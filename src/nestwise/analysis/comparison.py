@@ -27,10 +27,12 @@ from nestwise.errors import FitError, UsageError
 from nestwise.estimators.parameters import positions
 from nestwise.numerics.arrays import Integers
 from nestwise.numerics.shares import share_mcse
+from nestwise.progress import Progress
 
 _TIE = 1e-6  # of the statistic: what two searches for one maximum may differ by
 _SHORTFALL = 0.02  # and what two settled quadrature rules may; a statistic further below zero is no tie
 _BLOCK = 2_000_000  # outcomes that are simulated at one time
+_AT_A_TIME = 50  # samples that are fitted between two moves of the progress bar
 _COLUMNS = [
     "n_params",
     "llf",
@@ -177,13 +179,16 @@ def _bootstrap(
     small: Aligned, large: Aligned, observed: float, samples: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     source, step, found = small.fit.estimate, max(1, _BLOCK // len(small.rows)), []
-    for done in range(0, samples, step):
-        drawn = source.model.simulate(source.values, rng, min(step, samples - done))[:, small.rows]
-        llf = [
-            each.fit.estimate.model.refit(drawn[:, np.argsort(each.rows)], "model").llf
-            for each in (small, large)
-        ]
-        found.append(2 * (llf[1] - llf[0]))
+    with Progress("Bootstrap", samples, "samples") as bar:
+        for done in range(0, samples, step):
+            drawn = source.model.simulate(source.values, rng, min(step, samples - done))[:, small.rows]
+            for some in np.split(drawn, range(_AT_A_TIME, len(drawn), _AT_A_TIME)):
+                llf = [
+                    each.fit.estimate.model.refit(some[:, np.argsort(each.rows)], "model").llf
+                    for each in (small, large)
+                ]
+                found.append(2 * (llf[1] - llf[0]))
+                bar.advance(len(some))
     statistics = np.concatenate(found)
     used = int(np.isfinite(statistics).sum())
     if not used:

@@ -19,6 +19,7 @@ from nestwise.estimators.parameters import SPREADS, covariance_places, positions
 from nestwise.inference.coefficients import check_alpha
 from nestwise.inference.profile import Function, Region
 from nestwise.numerics.arrays import Floats, Integers
+from nestwise.progress import Progress
 
 
 class _Scale(NamedTuple):
@@ -103,18 +104,19 @@ def some_intervals(
         quantities, method = _quantities(fit), method or _method(fit, None)
         needed = {*wanted, *(variance for name in wanted for variance in quantities[name].variances)}
         each, profile = [_quantities(own) for own in fit.imputations] or [quantities], _Profile(fit, alpha)
-        for name in (name for name in quantities if name in needed):
-            quantity, found = quantities[name], _pooled(fit, [own[name].function for own in each])
-            ends: tuple[float, float] | None
-            if any(rows[variance][1] == 0 for variance in quantity.variances):
-                ends = quantity.scale.limits  # beside a variance of zero, every correlation fits as well
-            elif method == "q":
-                ends = fit.q_profile(alpha)
-            else:
-                ends = (
-                    profile.interval(quantity) if method == "profile" else _wald(found, quantity.scale, alpha)
-                )
-            rows[name] = (float(found.estimate), *(ends or ()))
+        with Progress("Intervals", len(needed), "rows") as bar:
+            for name in bar.over(name for name in quantities if name in needed):
+                quantity, found = quantities[name], _pooled(fit, [own[name].function for own in each])
+                ends: tuple[float, float] | None
+                if any(rows[variance][1] == 0 for variance in quantity.variances):
+                    ends = quantity.scale.limits  # beside a variance of zero, every correlation fits as well
+                elif method == "q":
+                    ends = fit.q_profile(alpha)
+                elif method == "profile":
+                    ends = profile.interval(quantity)
+                else:
+                    ends = _wald(found, quantity.scale, alpha)
+                rows[name] = (float(found.estimate), *(ends or ()))
     return pd.DataFrame([rows[name] for name in wanted], wanted, ["estimate", "lower", "upper"], dtype=float)
 
 

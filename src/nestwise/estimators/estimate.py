@@ -23,6 +23,7 @@ from nestwise.inference.survey import NoReplicate, SurveyDesign, Weights
 from nestwise.inference.working import Working, terms_along
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
+from nestwise.progress import Progress
 
 KINDS = {
     "ML": "Log-likelihood",
@@ -336,8 +337,9 @@ class Model(ABC):
     def refit(self, outcomes: Floats, cov_type: str) -> Refits:
         """Fit each of the `outcomes` (samples, rows, ...). A model may have a faster way."""
         out = Refits.empty(len(outcomes), self.n_coef, self.n_params)
-        for at, outcome in enumerate(outcomes):
-            out.fill(at, self.with_outcome(outcome).with_survey(self.survey), cov_type)
+        with Progress("Refits", len(outcomes), "samples") as bar:
+            for at, outcome in enumerate(bar.over(outcomes)):
+                out.fill(at, self.with_outcome(outcome).with_survey(self.survey), cov_type)
         return out
 
     def effects(self, estimate: Estimate) -> tuple[Floats, ...]:

@@ -26,6 +26,7 @@ from scipy import special
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate
 from nestwise.estimators.families import Family
 from nestwise.estimators.linear.scales import Satterthwaite
+from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.profile import Tangent, Tangents
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -131,9 +132,10 @@ class LinkedModel(Model):
     def restricted_without(self, clusters: Integers) -> Floats:
         """Return `without` under REML, where every cluster enters the others' part of (1)."""
         found = np.full((len(clusters), self.n_params), np.nan)
-        for at, cluster in enumerate(clusters):
-            with suppress(NoEstimate):
-                found[at] = self.leaving_out(cluster).fit().values
+        with jackknife_progress(clusters) as bar:
+            for at, cluster in enumerate(bar.over(clusters)):
+                with suppress(NoEstimate):
+                    found[at] = self.leaving_out(cluster).fit().values
         return found
 
     def variance_interval(self, estimate: Estimate, j: int, alpha: float) -> tuple[float, float] | None:

@@ -1,6 +1,6 @@
 """The jackknife over top-level clusters, in time linear in their number."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ from scipy import special
 
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats, Integers
+from nestwise.progress import Progress
 
 EXACT_REFITS = 60
 _SLIGHT = 0.03  # a cluster's leverage, below which it cannot cost an interval a point of coverage
@@ -21,6 +22,11 @@ def jackknife(shifts: Floats) -> Floats:
     """
     clusters = shifts.shape[-2]
     return (clusters - 1) / clusters * shifts.mT @ shifts
+
+
+def jackknife_progress(left_out: Sized) -> Progress:
+    """Return the bar of the refits, one without each of `left_out`."""
+    return Progress("Jackknife", len(left_out), "refits")
 
 
 def leave_one_out(

@@ -14,9 +14,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nestwise.inference.jackknife import EXACT_REFITS
+from nestwise.inference.jackknife import EXACT_REFITS, jackknife_progress
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.runs import run_sums
+from nestwise.progress import Progress
 
 Weights = tuple[Floats, ...]  # of each level's groups, outermost first, and of the rows: each inside the last
 Refit = Callable[
@@ -148,7 +149,9 @@ class Stages(SurveyDesign):
             factors[unit] = 0.0
             return self.divided(factors[self.units])
 
-        return refit(map(without, chosen)) * np.sqrt(self.unsampled * (sizes - 1) / sizes)[chosen, None]
+        with jackknife_progress(chosen) as bar:
+            shifts = refit(map(without, bar.over(chosen)))
+        return shifts * np.sqrt(self.unsampled * (sizes - 1) / sizes)[chosen, None]
 
     def take(self, kept: np.ndarray) -> Self:
         return replace(super().take(kept), units=self.units[kept])
@@ -198,13 +201,13 @@ class Replicates(SurveyDesign):
         return shifts.T * self.scales @ shifts
 
     def replicated(self, influence: Floats, refit: Refit) -> Floats:
-        shifts = refit(map(self.divided, self.factors))
+        shifts = self._shifts(refit)
         if (failed := _failed(shifts, influence)) is not None:
             raise NoReplicate(f"with the replicate weights {self.names[failed]!r}")
         return shifts.T * self.scales @ shifts
 
     def resampled(self, refit: Refit) -> Floats:
-        shifts = refit(map(self.divided, self.factors))
+        shifts = self._shifts(refit)
         return shifts.T * self.scales @ shifts
 
     def of_clusters(self, factors: Floats) -> Floats:
@@ -215,6 +218,10 @@ class Replicates(SurveyDesign):
 
     def take(self, kept: np.ndarray) -> Self:
         return replace(super().take(kept), factors=self.factors[:, kept])
+
+    def _shifts(self, refit: Refit) -> Floats:
+        with Progress("Replicate weights", len(self.factors), "refits") as bar:
+            return refit(map(self.divided, bar.over(self.factors)))
 
     def _own_df(self) -> int:
         """It is the number of ways in which the replicates differ, and less than their own number."""

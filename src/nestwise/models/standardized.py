@@ -6,7 +6,7 @@ from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.latent.manifest import ManifestModel
 from nestwise.estimators.latent.model import LatentModel
 from nestwise.estimators.latent.terms import Terms
-from nestwise.inference.jackknife import jackknife
+from nestwise.inference.jackknife import jackknife, jackknife_progress
 from nestwise.inference.sandwich import FixedDf, Uncertainty
 from nestwise.numerics.arrays import Floats, Integers
 
@@ -43,5 +43,6 @@ def standardized_uncertainty(model: ManifestModel | LatentModel, standardized: F
         return Uncertainty("replicates", cov, FixedDf(survey.df))
     folds = min(model.n_clusters, _FOLDS)
     fold = np.random.default_rng(0).permutation(model.n_clusters) % folds
-    shifts = np.array([shift(model.only(fold != left_out)) for left_out in range(folds)])
+    with jackknife_progress(range(folds)) as bar:
+        shifts = np.array([shift(model.only(fold != left_out)) for left_out in bar.over(range(folds))])
     return Uncertainty("jackknife", jackknife(shifts), FixedDf(folds - 1))

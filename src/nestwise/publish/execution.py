@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from nbformat import NotebookNode
 
 from nestwise.errors import BuildError, DataError, FitError, UsageError
 from nestwise.publish.notebooks import code_cells, tagged
+from nestwise.waiting import results_of
 
 Result = TypeVar("Result")
 
@@ -77,14 +78,12 @@ class Executor:
         pool = ThreadPoolExecutor(threads)
         jobs = [pool.submit(task) for task in tasks]
         try:
-            for job in as_completed(jobs):
-                job.result()
+            return results_of(jobs)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             while running := [job for job in jobs if job.running()]:
                 self._stop()
                 wait(running, timeout=0.1)
-        return [job.result() for job in jobs]
 
     def kept(self) -> str:
         """Say whether the notebooks run so far have left anything for a second attempt."""

@@ -10,6 +10,7 @@ from nestwise.errors import DataError, FitError, UsageError, listing, suggestion
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 from nestwise.numerics.uncompiled import compiled_only
+from nestwise.progress import quiet
 from nestwise.simulation.study import Condition, Estimates, Study, stream
 from nestwise.simulation.terms import read_terms, term_names
 
@@ -71,6 +72,7 @@ def draw(study: Study, seed: int, block: Block) -> Any:
 
 
 @compiled_only()
+@quiet()
 def compute(study: Study, seed: int, block: Block) -> Fits:
     """Draw a block and fit every method to it."""
     samples = draw(study, seed, block)

@@ -15,6 +15,7 @@ from nestwise.simulation.blocks import Block, Fits, compute
 from nestwise.simulation.key import reached_modules
 from nestwise.simulation.lifeline import start_worker
 from nestwise.simulation.study import Study
+from nestwise.waiting import result_of
 
 
 class WorkerPool:
@@ -32,7 +33,7 @@ class WorkerPool:
         try:
             # One for each worker, so that they all load their imports at the same time.
             loads = [self._pool.submit(_try_to_load, self._payload) for _ in range(workers)]
-            if failure := loads[0].result():
+            if failure := result_of(loads[0]):
                 raise UsageError(f"Another process cannot load the study ({failure}).")
         except BaseException:
             self.close()
@@ -41,7 +42,7 @@ class WorkerPool:
     def compute(self, seed: int, blocks: Iterable[Block]) -> Iterator[Fits]:
         """Yield the fits of each block, in order."""
         futures = [self._pool.submit(_compute_copy, self._payload, seed, block) for block in blocks]
-        return (future.result() for future in futures)
+        return map(result_of, futures)
 
     def close(self) -> None:
         """End the workers, even in the middle of a block."""

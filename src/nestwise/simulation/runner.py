@@ -14,16 +14,17 @@ from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from nestwise import limits
 from nestwise.errors import DataError, NestwiseWarning, UsageError
+from nestwise.progress import Progress
 from nestwise.simulation.blocks import FIELDS, Block, Fits, compute
 from nestwise.simulation.cluster import on_cluster
 from nestwise.simulation.processes import WorkerPool
 from nestwise.simulation.results import Simulation
 from nestwise.simulation.store import Store, default_folder
 from nestwise.simulation.study import Study
+from nestwise.waiting import result_of
 
 Finished = Generator[tuple[int, Fits], None, None]  # each block's position in the run, with its fits
 
@@ -130,13 +131,13 @@ def _collect(
 ) -> dict[int, Fits]:
     """Take the blocks as they finish, store them, and move the progress bar."""
     done, total = {}, sum(block.count for block in blocks.values())
-    bar = tqdm(desc=name, total=total, unit=" samples", delay=1, smoothing=0.05, disable=not progress)
+    bar = Progress(name, total, "samples", delay=1 if progress else math.inf, stays=True)
     with bar, closing(finished):
         for i, fits in finished:
             if cache:
                 cache.save(blocks[i], fits)
             done[i] = fits
-            bar.update(blocks[i].count)
+            bar.advance(blocks[i].count)
     return done
 
 
@@ -162,6 +163,7 @@ def _on_this_machine(study: Study, seed: int, blocks: dict[int, Block], workers:
             return
         threads = ThreadPoolExecutor(workers)
         try:
-            yield from zip(blocks, threads.map(work, blocks.values()), strict=True)
+            futures = [threads.submit(work, block) for block in blocks.values()]
+            yield from zip(blocks, map(result_of, futures), strict=True)
         finally:
             threads.shutdown(cancel_futures=True)

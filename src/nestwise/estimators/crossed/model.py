@@ -14,6 +14,7 @@ from nestwise.estimators.crossed.covariance import Roots
 from nestwise.estimators.crossed.layout import Layout, holds
 from nestwise.estimators.estimate import Estimate, Model
 from nestwise.inference.cov_types import offered_with
+from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -119,14 +120,15 @@ class CrossedModel(Model):
         values = np.full((len(clusters), self.n_params), np.nan)
         k = len(self.pairs)
         start = np.append(estimate.point[:-k], self._roots.settle(estimate.point[-k:], least=0.1))
-        for at, cluster in enumerate(clusters):
-            surface = self._surface_of(np.flatnonzero(self.cluster_codes != cluster))
-            point, settled = search.approach(surface, start)
-            if point is not None and not (settled and estimate.status == status.CONVERGED):
-                optimum = search.finish(surface, point)
-                point = optimum.point if optimum.status <= status.BOUNDARY else None
-            if point is not None:
-                values[at] = self._values(point)
+        with jackknife_progress(clusters) as bar:
+            for at, cluster in enumerate(bar.over(clusters)):
+                surface = self._surface_of(np.flatnonzero(self.cluster_codes != cluster))
+                point, settled = search.approach(surface, start)
+                if point is not None and not (settled and estimate.status == status.CONVERGED):
+                    optimum = search.finish(surface, point)
+                    point = optimum.point if optimum.status <= status.BOUNDARY else None
+                if point is not None:
+                    values[at] = self._values(point)
         return values
 
     @abstractmethod

@@ -9,12 +9,14 @@ import numpy as np
 
 from nestwise.estimators.estimate import NoEstimate
 from nestwise.estimators.latent.likelihood import LatentLikelihood, Roots
+from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.profile import Tangent
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.ascent import STEP, ascend, curvature, definite
 
 _AT_A_TIME = 8_000  # points x cells, so that the arrays stay in the cache
+_REFITS_AT_A_TIME = 20  # between two moves of the progress bar
 _ZERO = 1e-5  # a standardised SD that is zero
 _INSIDE = 0.05  # and one from which a search can leave zero
 _VANISHING = 0.02  # and one of a predictor's part, below which it has no slope to speak of
@@ -264,7 +266,13 @@ def refits(
     whole: Searchable, clusters: Integers, start: Floats, information: Floats | None
 ) -> tuple[Floats, np.ndarray]:
     """Return the maximum (count, r) without each of `clusters`, and whether it was reached."""
-    points, reached = _search_without(whole, clusters, start, information)
+    points, reached = start.copy(), np.zeros(len(clusters), dtype=bool)
+    with jackknife_progress(clusters) as bar:
+        for low in range(0, len(clusters), _REFITS_AT_A_TIME):
+            some = slice(low, low + _REFITS_AT_A_TIME)
+            guess = None if information is None else information[some]
+            points[some], reached[some] = _search_without(whole, clusters[some], start[some], guess)
+            bar.advance(len(clusters[some]))
     for failed in np.flatnonzero(~reached):  # its nodes may be too few, or lie in the wrong place
         surface, own = whole, slice(failed, failed + 1)
         while not reached[failed] and surface.can_be_refined:

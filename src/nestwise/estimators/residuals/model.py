@@ -16,6 +16,7 @@ from nestwise.estimators.residuals.covariances import Independent
 from nestwise.estimators.residuals.likelihood import WhitenedLikelihood, WhitenedPoint
 from nestwise.estimators.residuals.search import WhitenedOptimum, climb, is_identified, maximise
 from nestwise.inference.cov_types import offered_with
+from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.linearised import Linearised, MixedLinearised
 from nestwise.inference.survey import Weights
 from nestwise.inference.whitening import Levels, whiten_nested
@@ -213,7 +214,9 @@ class ResidualModel(Model):
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         top, *others = self._standard.likelihood.inside
-        return self.reweighted(estimate, ((top * (np.arange(len(top)) != j), *others) for j in clusters))
+        with jackknife_progress(clusters) as bar:
+            weights = ((top * (np.arange(len(top)) != j), *others) for j in bar.over(clusters))
+            return self.reweighted(estimate, weights)
 
     def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
         (start, information), found = estimate.point, []

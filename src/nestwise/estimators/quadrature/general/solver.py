@@ -15,6 +15,7 @@ from nestwise.estimators.quadrature.general.search import SETTLED, QuasiNewton, 
 from nestwise.estimators.quadrature.preparation import standardising
 from nestwise.estimators.quadrature.solver import NEAR, Gradient, QuadratureOptimum
 from nestwise.estimators.single_level.glm import Basis, Glm
+from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.survey import Weights
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers
@@ -91,12 +92,12 @@ class GeneralSolver:
     def without(self, optimum: QuadratureOptimum, clusters: Integers) -> Floats:
         whole, (axes, _) = self._likelihood(optimum), optimum.state
         found = np.full((len(clusters), len(optimum.theta)), np.nan)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), jackknife_progress(clusters) as bar:
             origin = QuasiNewton.start(whole, optimum.theta, optimum.points, axes)
             if was_on_boundary := origin.leave_boundary():
                 origin.measure()
             logliks, scores = whole.by_cluster(origin.theta, optimum.points)
-            for at, cluster in enumerate(clusters):
+            for at, cluster in enumerate(bar.over(clusters)):
                 rest = whole.without(cluster)
                 llf, gradient = origin.llf - logliks[cluster], origin.gradient - scores[cluster]
                 refit = QuasiNewton(rest, origin.theta, optimum.points, origin.axes, llf, gradient)

@@ -1,0 +1,63 @@
+"""The progress bar of whatever may take long. It appears only once the work has turned out to be slow."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
+
+Item = TypeVar("Item")
+
+DELAY = 3.0  # seconds
+
+_thread = threading.local()  # `is_quiet` while no further bar may appear
+
+
+@contextmanager
+def quiet() -> Iterator[bool]:
+    """Show no bar for what this thread starts meanwhile. Yields whether that was so already."""
+    before, _thread.is_quiet = getattr(_thread, "is_quiet", False), True
+    try:
+        yield before
+    finally:
+        _thread.is_quiet = before
+
+
+class Progress:
+    """A context that counts up to `total` of some `unit`. Inside another one, it shows nothing.
+
+    The bar goes to stderr after `delay` seconds, by default `DELAY`. Unless it `stays`, its end erases it.
+    """
+
+    def __init__(
+        self, name: str, total: int, unit: str, *, delay: float | None = None, stays: bool = False
+    ) -> None:
+        self._options = {"desc": name, "total": total, "unit": f" {unit}", "leave": stays, "smoothing": 0.05}
+        self._due, self._done = time.monotonic() + (DELAY if delay is None else delay), 0
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        self._others = quiet()
+        self._is_hidden = self._others.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._others.__exit__(None, None, None)
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, count: int = 1) -> None:
+        """Count some finished work."""
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif not self._is_hidden and time.monotonic() >= self._due:
+            from tqdm import tqdm  # a bar starts a thread and takes a lock, which quick work is spared
+
+            self._bar = tqdm(initial=self._done, **self._options)
+
+    def over(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Yield the `items`, and count each as finished when the next is asked for."""
+        for item in items:
+            yield item
+            self.advance()
