@@ -78,9 +78,8 @@ def _sums(fit: Fitted, stacked: pd.DataFrame, weights: Floats) -> Floats:
         mean, by_linear = linear, ones
     else:
         sd = np.sqrt(fit.effects_variance(stacked))
-        below, mean, above = (
-            expected_outcome(fit, values, linear + shift, sd) for shift in (-_STEP, 0.0, _STEP)
-        )
+        parts = np.array([_expected_parts(fit, linear + shift, sd) for shift in (-_STEP, 0.0, _STEP)])
+        below, mean, above = parts.sum(axis=1)
         by_linear = (above - below) / (2 * _STEP)
         # By the heat equation, the derivative by a normal variance is half the second derivative by the mean.
         by_variance = (above - 2 * mean + below) / (2 * _STEP**2)
@@ -88,29 +87,30 @@ def _sums(fit: Fitted, stacked: pd.DataFrame, weights: Floats) -> Floats:
             for (a, b), place in np.ndenumerate(stratum.places):
                 if place >= 0:
                     gradients[:, place] += total(by_variance * z[:, a], z[:, [b]])[:, 0]
-        for cut in positions(fit.estimate.parameters, "cut point"):
-            step = _STEP * np.eye(len(values))[cut]
-            change = expected_outcome(fit, values + step, linear, sd) - expected_outcome(
-                fit, values - step, linear, sd
-            )
-            gradients[:, cut] = total(ones, change[:, None])[:, 0] / (2 * _STEP)
+        if cuts := positions(
+            fit.estimate.parameters, "cut point"
+        ):  # each moves its part against the predictor
+            gradients[:, cuts] = total(ones, (parts[0] - parts[2]).T) / (2 * _STEP)
     gradients[:, :p] += total(by_linear, columns)
     return np.hstack([total(ones, mean[:, None]), gradients, total(by_linear, fit.omitted_columns(stacked))])
 
 
-def expected_outcome(fit: Fitted, values: Floats, linear: Floats, sd: Floats) -> Floats:
-    """Return each row's expected outcome over a normal effect. The trapezoid rule errs by about 1e-7."""
+def expected_outcome(fit: Fitted, linear: Floats, sd: Floats) -> Floats:
+    """Return each row's expected outcome over a normal effect."""
+    return _expected_parts(fit, linear, sd).sum(axis=0)
+
+
+def _expected_parts(fit: Fitted, linear: Floats, sd: Floats) -> Floats:
+    """Return the same for each of the `outcome_parts`. The trapezoid rule errs by about 1e-7."""
     widest = float(np.nan_to_num(sd).max())
     if widest == 0:
-        return fit.inverse_link(linear, values)
+        return fit.outcome_parts(linear)
     if fit.link == "log":  # the mean of a lognormal variable
-        return fit.inverse_link(linear + sd**2 / 2, values)
+        return fit.outcome_parts(linear + sd**2 / 2)
     step = min(0.9, 1.2 / np.ceil(2 * widest))
     count = int(6 / step) + 1
     nodes = step * np.arange(-count, count + 1)
     density = np.exp(-(nodes**2) / 2)
     blocks = np.array_split(np.arange(len(linear)), 1 + len(linear) * len(nodes) // _BLOCK)
-    sums = [
-        fit.inverse_link(linear[rows, None] + sd[rows, None] * nodes, values) @ density for rows in blocks
-    ]
-    return np.concatenate(sums) / density.sum()
+    sums = [fit.outcome_parts(linear[rows, None] + sd[rows, None] * nodes) @ density for rows in blocks]
+    return np.hstack(sums) / density.sum()

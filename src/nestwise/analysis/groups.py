@@ -102,7 +102,7 @@ class _Groups(NamedTuple):
         shares = fit.row_shares / np.bincount(codes, fit.row_shares)[codes]
         slopes = shares
         if fit.link != "identity":
-            below, above = (expected_outcome(fit, values, linear + step, sd) for step in (-_STEP, _STEP))
+            below, above = (expected_outcome(fit, linear + step, sd) for step in (-_STEP, _STEP))
             slopes = shares * np.maximum((above - below) / (2 * _STEP), 1e-100)
         slope = np.bincount(codes, slopes).astype(float)
         errors = prediction_variances(fit, depth, columns, linear + left_out, slopes / slope[codes])
@@ -112,5 +112,5 @@ class _Groups(NamedTuple):
         """Return each group's expected outcome, with its linear predictor moved by `shifts` (groups,)."""
         expected = self.linear + shifts[self.codes]
         if self.fit.link != "identity":
-            expected = expected_outcome(self.fit, self.fit.estimate.values, expected, self.sd)
+            expected = expected_outcome(self.fit, expected, self.sd)
         return np.bincount(self.codes, self.shares * expected).astype(float)

@@ -109,6 +109,10 @@ class Fitted:
         """Return the expected outcome, at the estimates or at other `values` of all parameters."""
         return linear
 
+    def outcome_parts(self, linear: Floats) -> Floats:
+        """Return terms (parts, ...) whose sum is `inverse_link`: one for each cut point, if there are any."""
+        return self.inverse_link(linear)[None]
+
     def row_variance(self, values: Floats) -> float:
         """Return the rows' variance on the scale of the linear predictor, at these `values`."""
         return values[[parameter.is_residual for parameter in self.estimate.parameters].index(True)]

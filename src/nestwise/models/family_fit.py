@@ -149,6 +149,9 @@ class FamilyFit(Fit):
         family = self.response.family
         return family.mean(linear, self._own if values is None else family.own_of(values, len(self.params)))
 
+    def outcome_parts(self, linear: Floats) -> Floats:
+        return self.response.family.mean_parts(linear, self._own)
+
     def columns_read(self, effects: bool) -> list[str]:
         return super().columns_read(effects) + self._offset_columns
 

@@ -170,6 +170,10 @@ class Family(ABC):
         """Return the expected value of `observed`, by default the inverse link. `eta` has any shape."""
         return self.link_function.inverse(eta)
 
+    def mean_parts(self, eta: Floats, own: Floats = NO_OWN) -> Floats:
+        """Return terms (parts, ...) whose sum is `mean`. Each cut point has one, a function of cut - eta."""
+        return self.mean(eta, own)[None]
+
     def mean_slope(self, eta: Floats, own: Floats = NO_OWN) -> Floats:
         """Return the derivative of `mean` by eta."""
         return self.link_function.slope(eta)

@@ -112,8 +112,11 @@ class Ordinal(Family):
         return np.diff(self.link_function.inverse(_distances(eta, own)), prepend=0.0, append=1.0)
 
     def mean(self, eta: Floats, own: Floats = NO_OWN) -> Floats:
-        at_most = self.link_function.inverse(_distances(eta, own))
-        return self.scores[-1] - at_most @ np.diff(self.scores)
+        return self.mean_parts(eta, own).sum(axis=0)
+
+    def mean_parts(self, eta: Floats, own: Floats = NO_OWN) -> Floats:
+        share, steps = self.scores[-1] / len(own), zip(own, np.diff(self.scores), strict=True)
+        return np.array([share - step * self.link_function.inverse(cut - eta) for cut, step in steps])
 
     def mean_slope(self, eta: Floats, own: Floats = NO_OWN) -> Floats:
         return self.link_function.slope(_distances(eta, own)) @ np.diff(self.scores)
