@@ -112,6 +112,20 @@ def test_standardised_slopes_get_the_jackknife_of_the_whole_calculation(covariat
     assert se.notna().sum() >= 2
 
 
+@pytest.mark.parametrize(("groups", "spread"), [(14, 0.35), (104, 1.0)])
+def test_short_searches_give_the_standardised_intervals_of_whole_fiml_fits(groups, spread, monkeypatch):
+    """The first has refits near the boundary, and the second leaves out sets of groups."""
+    rng, g = np.random.default_rng(3), np.repeat(np.arange(groups), 8)
+    x = rng.normal(size=len(g)) + spread * rng.normal(size=groups)[g]
+    y = x + rng.normal(size=groups)[g] + rng.normal(size=len(g))
+    data = pd.DataFrame({"g": g, "x": np.where(rng.random(len(g)) < 0.2, np.nan, x), "y": y})
+    fit = nw.contextual("y ~ x", data, "g", covariate="latent", missing="fiml", cov_type="model")
+    assert fit.model.without_sets(fit.estimate, np.arange(groups))
+    quick = fit.standardized_intervals()["se"]
+    monkeypatch.setattr(type(fit.model), "without_sets", lambda *_: {})
+    assert_allclose(quick, fit.standardized_intervals()["se"], rtol=1e-3)  # a refit stops within 0.003 SE
+
+
 def test_groups_that_are_wholly_sampled_explain_what_the_manifest_model_does():
     rng, g = np.random.default_rng(2), np.repeat(np.arange(10), 40)
     x = rng.normal(size=400) + 0.4 * rng.normal(size=10)[g]

@@ -134,7 +134,7 @@ class ContextualFit(MixedFit):
         survey, they come from its replicates, or from a jackknife of its primary units.
         """
         each = self.single_fits
-        found = tuple(standardized_uncertainty(fit.model, fit.standardized.to_numpy()) for fit in each)
+        found = tuple(standardized_uncertainty(fit.estimate, fit.standardized.to_numpy()) for fit in each)
         if self.imputations:
             found = (Rubin(np.array([fit.standardized for fit in each]), found).uncertainty(),)
         identity = np.eye(len(found[0].cov))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nestwise.estimators.estimate import NoEstimate
+from nestwise.estimators.estimate import Estimate, NoEstimate
 from nestwise.estimators.latent.manifest import ManifestModel
 from nestwise.estimators.latent.model import LatentModel
 from nestwise.estimators.latent.terms import Terms
@@ -26,11 +26,13 @@ def standardize(model: ManifestModel | LatentModel, values: Floats, level_varian
     return values[slopes] * ratios[model.terms.targets[slopes] - model.terms.p]
 
 
-def standardized_uncertainty(model: ManifestModel | LatentModel, standardized: Floats) -> Uncertainty:
+def standardized_uncertainty(estimate: Estimate, standardized: Floats) -> Uncertainty:
     """Refit the model and the empty ones without each cluster, or each of 100 random sets of clusters.
 
     A survey has its own replicates.
     """
+    model = estimate.model
+    assert isinstance(model, ManifestModel | LatentModel)
 
     def shift(other: ManifestModel | LatentModel) -> Floats:
         try:
@@ -43,6 +45,9 @@ def standardized_uncertainty(model: ManifestModel | LatentModel, standardized: F
         return Uncertainty("replicates", cov, FixedDf(survey.df))
     folds = min(model.n_clusters, _FOLDS)
     fold = np.random.default_rng(0).permutation(model.n_clusters) % folds
-    with jackknife_progress(range(folds)) as bar:
-        shifts = np.array([shift(model.only(fold != left_out)) for left_out in bar.over(range(folds))])
-    return Uncertainty("jackknife", jackknife(shifts), FixedDf(folds - 1))
+    quick = model.without_sets(estimate, fold) if isinstance(model, LatentModel) else {}
+    shifts: list[np.ndarray] = [standardize(model, *found) - standardized for found in quick.values()]
+    others = [left_out for left_out in range(folds) if left_out not in quick]
+    with jackknife_progress(others) as bar:
+        shifts += [shift(model.only(fold != left_out)) for left_out in bar.over(others)]
+    return Uncertainty("jackknife", jackknife(np.array(shifts)), FixedDf(folds - 1))

@@ -45,11 +45,12 @@ AnySurface = TypeVar("AnySurface", bound=Searchable)
 class Surface:
     """A `likelihood` as a function of points (count, r), which hold the entries of `Roots` that are `free`.
 
-    The other entries stay zero.
+    The other entries stay zero. With `members` (clusters, sets) of 0 and 1, each set counts as one cluster.
     """
 
     likelihood: LatentLikelihood
     free: Roots
+    members: Floats | None = None
 
     @classmethod
     def of(cls, likelihood: LatentLikelihood, live: np.ndarray, slopes: bool = True) -> "Surface":
@@ -104,7 +105,10 @@ class Surface:
             at = slice(low, low + some)
             with np.errstate(all="ignore"):  # a step may leave the parameter space, and is then halved
                 llf, derivatives = self.likelihood(self.roots(points[at]))
-            yield at, llf, self.point(derivatives)
+            scores = self.point(derivatives)
+            if self.members is not None:
+                llf, scores = llf @ self.members, scores @ self.members
+            yield at, llf, scores
 
     def total(self, points: Floats, _: Integers, without: Integers | None = None) -> tuple[Floats, Floats]:
         """Sum over the clusters, as `ascend` asks. Each point may do `without` one of them."""
@@ -191,6 +195,18 @@ class GeneralMaximum:
 
     def without(self, clusters: Integers) -> Floats:
         """Return the standard parameters (count, k) without each of `clusters`; NaN where there are none."""
+        points, reached = self._refits(clusters)
+        return np.where(reached[:, None], self.surface.standard(points), np.nan)
+
+    def without_sets(self, sets: Integers) -> Floats:
+        """Return the same without each of the clusters' `sets`, and NaN near the boundary too."""
+        members = np.eye(sets.max() + 1)[sets]
+        merged = replace(self, surface=replace(self.surface, members=members), scores=members.T @ self.scores)
+        points, reached = merged._refits(np.arange(members.shape[1]))
+        inside = (np.abs(points[:, self.surface.diagonal]) > _INSIDE).all(axis=1)
+        return np.where((reached & inside)[:, None], self.surface.standard(points), np.nan)
+
+    def _refits(self, clusters: Integers) -> tuple[Floats, np.ndarray]:
         start, information = np.tile(self.point, (len(clusters), 1)), None
         if self._at_zero.any():  # without a cluster, the maximum may lie inside
             start[:, self._at_zero] = _INSIDE
@@ -200,8 +216,7 @@ class GeneralMaximum:
             steps = np.linalg.solve(definite(information), scores[..., None])[..., 0]
             short = np.abs(steps).max(axis=1) < _SHORT
             start[short] += steps[short]
-        points, reached = refits(self.surface, clusters, start, information)
-        return np.where(reached[:, None], self.surface.standard(points), np.nan)
+        return refits(self.surface, clusters, start, information)
 
     @cached_property
     def _at_zero(self) -> np.ndarray:

@@ -210,20 +210,26 @@ class LatentModel(Model):
 
         With missing values they are fitted together, since one's being missing may depend on another.
         """
-        m, rows = self.terms.m, self.rows
         if not self._has_holes:
-            return self.sample.level_variances(m + 1)
-        rows = replace(rows, table=rows.table[:, [0, *range(-m - 1, 0)]])
-        empty = LatentModel(
-            source=rows, sample=rows.summarised(), terms=Terms.main_effects(1, m, self.sample.depth)
+            return self.sample.level_variances(self.terms.m + 1)
+        if self._empty_fit is None:
+            return np.full((self.terms.m + 1, 3), np.nan)
+        return self._empty_variances(self._empty_fit.values)
+
+    def without_sets(self, estimate: Estimate, sets: Integers) -> dict[int, tuple[Floats, Floats]]:
+        """Return the parameters and `level_variances` without each of the clusters' `sets`.
+
+        They come from short searches, and only with missing values, where whole fits are slow. Near the
+        boundary only a whole fit tells whether a part has variance, so such a set has no entry.
+        """
+        empty = self._empty_fit if self._has_holes and estimate.status == status.CONVERGED else None
+        if empty is None or empty.status != status.CONVERGED:
+            return {}
+        values, empty_values = (
+            scaling.values(found.without_sets(sets)) for found, scaling in (estimate.point, empty.point)
         )
-        try:
-            parts = empty.order.parts(empty.fit().values)
-        except NoEstimate:
-            return np.full((m + 1, 3), np.nan)
-        slopes = np.nan_to_num(parts.coef[1:]).reshape(m, 3)
-        outcome = np.einsum("ak,kab,bk->k", slopes, parts.predictors, slopes) + parts.residual
-        return np.vstack([parts.predictors.diagonal(axis1=1, axis2=2).T, outcome])
+        inside = np.flatnonzero(np.isfinite(np.hstack([values, empty_values])).all(axis=1))
+        return {int(j): (values[j], self._empty_variances(empty_values[j])) for j in inside}
 
     def part_variances(self, level_variances: Floats) -> Floats:
         """Return the variance (m, 3) of each part, which is among the `level_variances`."""
@@ -301,6 +307,29 @@ class LatentModel(Model):
         else:
             counts = np.where(self.sample.levels[p:, None] == 0, data.sizes, 1.0)
         return float(np.log(self.sample.scale[p:]) @ counts @ overall_weights(data))
+
+    @cached_property
+    def _empty(self) -> "LatentModel":
+        """The model of the split predictors and the outcome, without any other term."""
+        m = self.terms.m
+        rows = replace(self.rows, table=self.rows.table[:, [0, *range(-m - 1, 0)]])
+        return LatentModel(
+            source=rows, sample=rows.summarised(), terms=Terms.main_effects(1, m, self.sample.depth)
+        )
+
+    @cached_property
+    def _empty_fit(self) -> Estimate | None:
+        try:
+            return self._empty.fit()
+        except NoEstimate:
+            return None
+
+    def _empty_variances(self, values: Floats) -> Floats:
+        """Return the `level_variances` that these parameters of the empty model imply."""
+        parts = self._empty.order.parts(values)
+        slopes = np.nan_to_num(parts.coef[1:]).reshape(self.terms.m, 3)
+        outcome = np.einsum("ak,kab,bk->k", slopes, parts.predictors, slopes) + parts.residual
+        return np.vstack([parts.predictors.diagonal(axis1=1, axis2=2).T, outcome])
 
     def _posterior(self, values: Floats) -> Posterior:
         return Posterior(self._likelihood, self._likelihood.roots(self._scaling.standard(values)).as_point())
