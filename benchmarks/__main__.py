@@ -19,6 +19,7 @@ TOPICS = {
     "surveys": "Weights, replicates and missing values",
     "crossed": "Crossed groups and any depth",
     "twostep": "Two-step analysis",
+    "after_fit": "After a fit",
     "files": "Reading files",
     "engine": "The simulation engine",
 }
