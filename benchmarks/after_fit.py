@@ -62,7 +62,7 @@ ANALYSES: dict[str, Callable[[Any], Any]] = {
     "margins": lambda fit: fit.margins({"x": [-1, 0, 1]}),
     "slopes": lambda fit: fit.slopes("x"),
     "predict_interval": lambda fit: fit.predict_interval(),
-    "group_predictions": lambda fit: fit.group_predictions("group"),
+    "group_predictions": lambda fit: fit.group_predictions(),
     "influence": lambda fit: fit.influence(),
     "variance_intervals": lambda fit: fit.variance_intervals(),
     "standardized_intervals": lambda fit: fit.standardized_intervals(),
