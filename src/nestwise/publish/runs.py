@@ -27,10 +27,10 @@ SCORECARD = "scorecard"  # the notebook that reads the rows which the others wro
 
 # So that neither core idles at the end. The first two also compile different kernels.
 LONGEST = (
+    "intervals",
     "sparse",
     "contextual",
     "contextual-readings",
-    "intervals",
     "sparse-readings",
     "sparse-beyond",
     "twostep",
