@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.14
+  - python>=3.11,<3.15
   - distributed>=2024.8
   - formulaic>=1.1,<1.3
   - hypothesis>=6.100
