@@ -75,7 +75,7 @@ def test_the_choice_for_a_report_works(pisa, tmp_path):
 
     with pytest.raises(nw.DataError, match="-p group_weights") as stop:
         fit()
-    typed = shlex.split(str(stop.value).splitlines()[-1])[-1]
+    typed = shlex.split(str(stop.value).splitlines()[2])[-1]
     assert fit(group_weights=json.loads(typed)).effective_sizes["country"] == pytest.approx(40)
 
 

@@ -121,7 +121,7 @@ def test_a_short_course_of_two_files_and_one_edited_lesson(edition, command, not
     assert "Crossed groups" in schedule.text
     with ZipFile(html / "downloads/nestwise-course.zip") as pack:
         handed = {Path(name).stem: pack.read(name) for name in pack.namelist() if name.endswith(".ipynb")}
-    assert set(handed) == {"clustering", "centring"} and b"my own words" in handed["centring"]
+    assert set(handed) == {"contents", "clustering", "centring"} and b"my own words" in handed["centring"]
 
 
 @pytest.mark.parametrize(
