@@ -63,7 +63,7 @@ def simulated_ends(situations: Sequence[Situation], reps: int, seed: int) -> lis
         partial(_truth, by_name),
     )
     found = []
-    for fits in simulate(study, reps, seed, store=False, progress=False).fits:
+    for fits in simulate(study, reps, seed, store=False).fits:
         middle, error = (fits.values[:, field].T.reshape(reps, len(METHODS), -1) for field in (0, 1))
         found.append(np.stack([middle - Z * error, middle + Z * error], axis=-1))
     return found
