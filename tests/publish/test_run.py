@@ -84,12 +84,12 @@ def test_bad_data_gives_a_short_message_and_no_output(tmp_path, write_notebook, 
     assert [path.name for path in (tmp_path / "out").iterdir()] == [".nestwise"]
 
 
-def test_a_fit_that_stops_at_a_doubt_gives_its_remedy_as_a_parameter(tmp_path, write_notebook, command):
+def test_a_fit_that_stops_at_a_doubt_gives_its_remedy_as_a_parameter(tmp_path, command):
     file = tmp_path / "a.csv"
-    file.write_text("y,x\n1,0\n3,1\n2,2\n5,3+\n")
-    source = f"import nestwise as nw\nnw.pooled('y ~ x', nw.read_table({str(file)!r}))"
-    result = command("run", write_notebook(tmp_path / "a.ipynb", ("code", source)), "--out", tmp_path / "out")
-    assert result.output.endswith("""-p read '{"numbers": {"x": {"3+": 3}}}'\n""")
+    file.write_text("y,x,g\n1,0,a\n3,1,a\n2,2,b\n5,3+,b\n")
+    given = ["-p", "data", file, "-p", "formula", "y ~ x", "-p", "groups", "g"]
+    result = command("run", "my-multilevel", *given, "--out", tmp_path / "out")
+    assert """as in -p read '{"numbers": {"x": {"3+": 3}}}'. If""" in result.output
 
 
 @pytest.mark.parametrize(

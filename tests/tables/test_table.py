@@ -166,7 +166,7 @@ def test_weighted_combined_and_other_families(survey):
     assert numbers.loc["Effective size: rows", "Weighted"] == fits["Weighted"].effective_sizes["rows"]
     assert numbers.loc["Imputations", "Combined"] == 2
     assert numbers.loc["Dispersion", "Counts"] == fits["Counts"].dispersion["estimate"]
-    assert numbers.loc[fits["Rating"].params.index[-1], "Rating"] == fits["Rating"].params.iloc[-1]
+    assert numbers.loc["Cut point 2", "Rating"] == fits["Rating"].params.iloc[-1]
     ratios = nw.table([fits["Counts"], fits["Rating"]], exponentiate=True)
     assert "rate ratios for Model 1; odds ratios for Model 2" in ratios.note
 

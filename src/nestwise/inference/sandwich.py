@@ -88,6 +88,8 @@ def variance_shortfall(jacobian: Floats, bread: Floats, meat: Floats, n_coef: in
     root = square_root(bread)
     reach = jacobian @ root  # from coordinates in which the model's covariance is the identity
     reach[..., :n_coef, :] = 0.0
+    is_held = (jacobian @ bread * jacobian).sum(axis=-1) == 0  # on the boundary
+    reach[is_held] = 0.0  # where the root has left rounding errors
     lengths = np.linalg.norm(reach, axis=-1, keepdims=True)
     _, sizes, axes = np.linalg.svd(np.nan_to_num(reach / lengths.clip(1e-300)), full_matrices=False)
     axes = axes * (sizes > 1e-13)[..., None]

@@ -19,7 +19,7 @@ _FORMULA = re.compile(r"(?<=\btry )(?!-p )(?:[^~.]|\.\w)+ ~ .*?\)(?=\.(?: |$))")
 _VALUE_END = re.compile(r"""['"\]}]|\w\b""")
 _REWORDED = {
     r",? or set data(?:\.attrs)?\[.*?(?=\.(?: |$))": "",
-    r" (?:to|in) read_table": "",
+    r" (?:to|in|for) read_table": "",
     r"Convert it with pd\.to_numeric, or ": "Convert it with ",
     r"^('(.*?)' is text .*)as pd\.Categorical\(.*?True\)": r"""\1with -p order '{"\2": ["lowest", ...]}'""",
     r"make the column an ordered pd\.Categorical": """give their order with -p order '{"COLUMN": [...]}'""",
