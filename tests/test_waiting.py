@@ -1,5 +1,6 @@
 """`interrupt_main` wakes no thread that is blocked, so it acts everywhere as Ctrl-C does on Windows."""
 
+import signal
 import threading
 from _thread import interrupt_main
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,14 @@ import pytest
 
 from nestwise.publish.execution import Executor
 from nestwise.waiting import result_of, results_of
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A job that a shell starts in the background ignores Ctrl-C, and so `interrupt_main` too."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def interrupts_until(stopped, seen):

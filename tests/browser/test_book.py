@@ -264,5 +264,7 @@ def test_the_keyboard_leads_an_explorer_to_its_studys_result(study, presses, cel
     shown = tab.locator(".nw-explorer tbody tr").first.locator("td").all_inner_texts()
     percents = [float(n) for n in re.findall(r"-?[\d.]+", " ".join(shown).replace("−", "-"))]
     bias = pd.read_csv(BOOK / f"downloads/{study}.csv").query(f"measure=='relative_bias' & {cell}")
-    assert len(bias) == 2
-    assert percents == pytest.approx(100 * bias[["value", "mcse"]].to_numpy().ravel(), abs=0.051)  # rounding
+    methods = 3 if study == "contextual" else 2  # that explorer adds the stabilised slope to the paper's two
+    assert len(bias) == 2 and len(percents) == 2 * methods
+    expected = 100 * bias[["value", "mcse"]].to_numpy().ravel()
+    assert percents[:4] == pytest.approx(expected, abs=0.051)  # rounding
