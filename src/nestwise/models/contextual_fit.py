@@ -272,8 +272,10 @@ class ContextualFit(MixedFit):
 
     def _coded(self, main: list[Floats]) -> Floats:
         """Return the coefficients' columns. Those of earlier equations, and of any cut points, are zero."""
-        own, zero, count = self.model.terms.columns(main), np.zeros(len(main[0])), len(self._coefficients)
-        return np.column_stack([*[zero] * (count - len(own)), *own, *[zero] * (len(self.params) - count)])
+        own, end = self.model.terms.columns(main), len(self._coefficients)
+        columns = np.zeros((len(main[0]), len(self.params)))
+        columns[:, end - len(own) : end] = np.column_stack(own)
+        return columns
 
     def _fitted_main_columns(self) -> list[Floats]:
         (split, own), rows = self._split, self._rows

@@ -164,10 +164,10 @@ def _mixed(fit: Fit) -> list[str]:
     formula, names = fit.design.formula, Names(fit.design)
     offsets = "".join(f", the offset {text}" for text in formula.offsets)
     random = "; ".join(_random_term(term, names) for term in formula.random)
-    sentences = [
-        f"We fitted a {'multilevel ' * bool(random)}{fit.wording.title} regression (Raudenbush & Bryk, 2002) "
-        f"of {_regression(fit)}{offsets}{random and f', with {random}'}."
-    ]
+    model = f"{fit.wording.title} regression (Raudenbush & Bryk, 2002) of {_regression(fit)}{offsets}"
+    if random:
+        model = f"multilevel {model}, with {random}"
+    sentences = [f"We fitted a {model}."]
     if any(level.scattered is not None for level in fit.design.levels):
         sentences.append("The groupings are crossed.")
     return [*sentences, f"It was estimated by {_estimation(single(fit))}."]

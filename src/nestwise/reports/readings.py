@@ -65,7 +65,7 @@ def multilevel_reading(rivals: Rivals[Fit], design: pd.DataFrame) -> list[str]:
     if shares := [
         f"{icc:.1%} lies between {names.units(str(v))}" for v, icc in design["ICC"].dropna().items()
     ]:
-        scale = fit.wording.icc_scale and f", on the {fit.wording.icc_scale}"
+        scale = f", on the {fit.wording.icc_scale}" if fit.wording.icc_scale else ""
         formula = fit.design.formula
         outcome = names.phrase(str(fit.event) if formula.counts else formula.outcome)
         sentences.append(f"Of the variance in {outcome}{scale}, {joined(shares)}.")

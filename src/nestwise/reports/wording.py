@@ -13,6 +13,8 @@ from nestwise.estimators.parameters import Parameter, Product, Variable
 from nestwise.models.results import Fit
 from nestwise.tables.names import Names, bare
 
+_NO_INTERVAL = "(with no interval: see the notes)"
+
 
 def figure(value: float, beside: float = 0) -> str:
     """Write a number with three significant digits, but with no more decimals than a larger one `beside`."""
@@ -36,13 +38,12 @@ def estimate(row: pd.Series) -> str:
     )
 
 
-_NO_INTERVAL = "(with no interval: see the notes)"
-
-
 def difference(row: pd.Series, of: str = "") -> str:
     """Write a row of ``tidy()`` as so much higher or lower in what it is `of`, with its interval."""
     value, lower, upper = (text.removeprefix("−") for text in figures(row))
-    said = f"{value} {'lower' if row['estimate'] < 0 else 'higher'}{of and f' in {of}'}"
+    said = f"{value} {'lower' if row['estimate'] < 0 else 'higher'}"
+    if of:
+        said += f" in {of}"
     if np.isnan(row["lower"]):
         return f"{said} {_NO_INTERVAL}"
     if row["lower"] <= 0 <= row["upper"]:
