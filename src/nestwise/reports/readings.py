@@ -161,7 +161,11 @@ def _indirect(fit: ContextualFit) -> list[str]:
     if not paths:
         return []
     own = [label for label in paths if label.rpartition(" [")[0] == paths[0].rpartition(" [")[0]]
-    parts = [f"{estimate(table.loc[label])} {path_name(fit, label)[1]}" for label in own]
+    parts = []
+    for label in own:
+        row = table.loc[label]  # a level at which the mediator does not vary has no slope
+        size = "undefined" if np.isnan(row["estimate"]) else estimate(row)
+        parts.append(f"{size} {path_name(fit, label)[1]}")
     return [f"The indirect effect {path_name(fit, paths[0])[0]} is {joined(parts)}."]
 
 
