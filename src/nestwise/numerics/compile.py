@@ -1,10 +1,11 @@
 """The decorator that compiles a kernel and caches its machine code."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from platformdirs import user_cache_path
 
 from nestwise.fingerprint import source_digest
 from nestwise.numerics.interrupts import call_uninterrupted
+from nestwise.numerics.pipelines import InnerCompiler, OuterCompiler
 from nestwise.numerics.uncompiled import Allowance, choose_way
 
 
@@ -25,21 +27,41 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """Compile `function`, without the GIL, once that pays; `options` go to ``numba.njit``."""
     if function is None:
         return partial(kernel, **options)
-    options.setdefault("no_cfunc_wrapper", True)  # it only serves kernels that are passed as values
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = _dispatcher(function, _Cache, pipeline_class=OuterCompiler, **options)
     if compiled is function:  # NUMBA_DISABLE_JIT is set
         return function
     compiled.__class__ = _Kernel
+    compiled.options = options
     if folder := _folder(function.__module__):
-        compiled._cache = _Cache(function)
-        compiled.compile = partial(_in_turn, compiled.compile, Path(folder, f"{function.__name__}.lock"))
         allowance = partial(_allowance, Path(folder).parent, function.__module__.rpartition(".")[0])
         compiled._compile_for_args = partial(choose_way, compiled, compiled._compile_for_args, allowance)
     return compiled
 
 
+def _dispatcher(function: Callable[..., Any], cache_class: type["_Cache"], **options: Any) -> Any:
+    compiled: Any = numba.njit(function, **options)
+    if compiled is not function and (folder := _folder(function.__module__)):
+        compiled._cache = cache_class(function)
+        lock = Path(folder, f"{compiled._cache.name}.lock")
+        compiled.compile = partial(_in_turn, compiled.compile, lock)
+    return compiled
+
+
 class _Kernel(CPUDispatcher):
     """A kernel whose machine code is safe from Ctrl-C. Compiling and running uncompiled stop at once."""
+
+    options: dict[str, Any]
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What other kernels see of this one."""
+        return self._inner._numba_type_
+
+    @cached_property
+    def _inner(self) -> Any:
+        options = self.options | {"no_cpython_wrapper": True, "pipeline_class": InnerCompiler}
+        return _dispatcher(self.py_func, _InnerCache, **options)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if self.overloads:
@@ -55,6 +77,9 @@ def _in_turn(compile_for: Callable[[Any], Any], lock: Path, signature: Any) -> A
     with global_compiler_lock, ExitStack() as held:
         with suppress(OSError):
             held.enter_context(FileLock(lock))
+        if gc.isenabled():  # the compiler makes millions of objects, and frees few
+            gc.disable()
+            held.callback(gc.enable)
         return compile_for(signature)
 
 
@@ -91,8 +116,12 @@ class _Cache(caching.FunctionCache):
     class _impl_class(caching.CompileResultCacheImpl):
         _locator_classes = [_Locator]
 
+    @property
+    def name(self) -> str:
+        return self._impl.filename_base
+
     def has_code(self) -> bool:
-        return any(Path(self.cache_path).glob(f"{self._impl.filename_base}.*.nbc"))
+        return any(Path(self.cache_path).glob(f"{self.name}.*.nbc"))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -107,7 +136,15 @@ class _Cache(caching.FunctionCache):
             super().save_overload(sig, data)
 
 
-class _Notice(event.Listener):
+class _InnerCache(_Cache):
+    """The same for the code that other kernels call, in files of its own."""
+
+    class _impl_class(_Cache._impl_class):
+        def get_filename_base(self, fullname: str, abiflags: str) -> str:
+            return f"inner-{super().get_filename_base(fullname, abiflags)}"
+
+
+class Notice(event.Listener):
     """Explain the wait, once in a process."""
 
     said = False
@@ -121,4 +158,4 @@ class _Notice(event.Listener):
         pass
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", Notice())

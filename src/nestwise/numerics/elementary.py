@@ -17,7 +17,7 @@ _SMALLEST = float(np.finfo(np.float64).smallest_normal)
 
 # As `inlined`, but sums keep their order.
 _ORDERED: Any = {"fastmath": {"contract"}, "forceinline": True}
-ordered = kernel(no_cpython_wrapper=True, **_ORDERED)
+ordered = kernel(**_ORDERED)
 
 
 @inlined

@@ -4,7 +4,7 @@ from nestwise.numerics.compile import kernel
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract", "arcp", "nsz"}
-inlined = kernel(fastmath=REORDER, forceinline=True, no_cpython_wrapper=True)
+inlined = kernel(fastmath=REORDER, forceinline=True)
 
 WIDEST = 200.0
 

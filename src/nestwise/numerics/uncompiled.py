@@ -1,8 +1,9 @@
 """Running a kernel as plain Python, for as long as that is quicker than compiling it.
 
-Compiling a model takes half a minute, and a textbook's data take a second or two without. So a kernel that is
-not in the cache runs from its source, until the time spent that way, in all sessions together, would have
-paid for the compiling. The two ways differ only in how sums are rounded.
+Compiling a model takes about twenty seconds, and a textbook's data take a second or two without. So a kernel
+that is not in the cache runs from its source, until the time spent that way, in all sessions together, would
+have paid for the compiling, or until it turns out to be in a loop. The two ways differ only in how sums are
+rounded.
 """
 
 import os
@@ -19,7 +20,8 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-SECONDS = 30.0  # that the kernels of one folder may take uncompiled
+SECONDS = 15.0  # that the kernels of one folder may take uncompiled
+LOOP_CALLS, LOOP_SECONDS = 5, 1.0  # a kernel that has had both in this process is likely to get many more
 MOST_NUMBERS = 1_000_000  # in a call's arrays
 
 _thread = threading.local()  # `deadline` while a kernel runs uncompiled; `exact` while none may
@@ -30,12 +32,17 @@ class Allowance:
 
     def __init__(self, file: Path) -> None:
         self._file = file
+        self._calls: dict[object, list[float]] = {}  # how long each kernel's took
         self.spent = 0.0
         with suppress(OSError, ValueError):
             self.spent = float(file.read_text())
 
-    def spend(self, seconds: float) -> None:
+    def spend(self, kernel: object, seconds: float) -> None:
+        calls = self._calls.setdefault(kernel, [])
+        calls.append(seconds)
         self.spent += seconds
+        if len(calls) >= LOOP_CALLS and sum(calls) >= LOOP_SECONDS:
+            self.spent = max(self.spent, SECONDS)
         with suppress(OSError):
             self._file.write_text(f"{self.spent:.3f}")
 
@@ -77,7 +84,7 @@ def choose_way(
                     array[...] = original
         finally:
             _thread.deadline = None
-            budget.spend(time.thread_time() - start)
+            budget.spend(kernel, time.thread_time() - start)
         with compiled_only():
             return kernel(*args)
 

@@ -105,7 +105,7 @@ def _add_deviations(
     return llf - 0.5 * total_df * log_determinant
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _add_deviations_information(
     varying: Integers,
     p: int,

@@ -109,7 +109,7 @@ def _add_clusters(
     return llf
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _sum_groups(data: Statistics, k: int, coef: Floats, sigma: Floats, terms: ClusterTerms) -> float:
     """Form each A_j and r_j of cluster `k`, and their sums; return the groups' determinants' part."""
     (p, d), start = coef.shape, data.first[k]
@@ -146,7 +146,7 @@ def _sum_groups(data: Statistics, k: int, coef: Floats, sigma: Floats, terms: Cl
     return llf
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _condition_cluster(top: Floats, terms: ClusterTerms) -> float:
     """Form Q, N, M, U and the predicted V, whose covariance is `top`; return their part."""
     d, inverse, q, n, m = len(top), terms.total_precision, terms.q, terms.n, terms.m
@@ -167,7 +167,7 @@ def _condition_cluster(top: Floats, terms: ClusterTerms) -> float:
     return llf
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _without_cluster_effect(terms: ClusterTerms) -> None:
     """Form the same where V is zero, as with two levels. Then they add nothing to the likelihood."""
     for a in range(len(terms.q)):
@@ -178,7 +178,7 @@ def _without_cluster_effect(terms: ClusterTerms) -> None:
             terms.m[a, b] = 0.0
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _add_scores(data: Statistics, k: int, p: int, terms: ClusterTerms, left: Floats, score: Floats) -> float:
     """Turn each r_j into u_j, and add to the cluster's `score`; return the residuals' part.
 
@@ -223,7 +223,7 @@ def _add_scores(data: Statistics, k: int, p: int, terms: ClusterTerms, left: Flo
     return llf
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _add_squares(
     data: Statistics, k: int, p: int, terms: ClusterTerms, wide: Floats, information: Floats
 ) -> None:
@@ -267,7 +267,7 @@ def _add_squares(
                 information[u, v] -= value * product[a, v]
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _subtract_traces(
     data: Statistics, k: int, terms: ClusterTerms, squares: Floats, pairs: Floats, information: Floats
 ) -> None:

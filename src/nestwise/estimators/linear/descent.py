@@ -25,8 +25,6 @@ _DECREMENT = 1e-8  # in the deviance: the estimates are then within 1e-4 standar
 _ZERO = 1e-3  # a standard deviation below this share of a group's own uncertainty is zero
 _LONGEST = 0.6  # of a step along an axis, in units of a typical group's own uncertainty
 
-_inlined = kernel(inline="always")  # each level of calls above `evaluate` would compile all of it again
-
 
 class Descent(NamedTuple):
     """Where a descent ended, with derivatives along its k axes.
@@ -109,7 +107,7 @@ def _update(hessian: Floats, step: Floats, length: float, before: Floats, after:
                 hessian[a, b] += missed[a] * missed[b] / along
 
 
-@_inlined
+@kernel
 def _differentiate(
     groups: Groups,
     model: Structure,
@@ -142,7 +140,7 @@ def _differentiate(
                 cov_slopes[a, i, j] = (state.cov[i, j] - cov[i, j]) / length
 
 
-@_inlined
+@kernel
 def descend(
     groups: Groups, model: Structure, state: State, start: Floats, best_deviance: float, best_root: Floats
 ) -> Descent:

@@ -80,7 +80,7 @@ def _starting_root(groups: Groups, model: Structure, attempt: int) -> Floats:
     return root
 
 
-@kernel(inline="always")
+@kernel
 def _attempts(groups: Groups, model: Structure, state: State, first: Descent) -> int:
     """Return how many attempts to make in all, given the `first`, at which `state` starts.
 

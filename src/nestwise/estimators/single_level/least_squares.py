@@ -63,6 +63,13 @@ def row_space(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return axes[:rank].T / singular[:rank] / length[:, None], identified
 
 
+def project(y: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the coefficients [r] of y [n] on an orthonormal `basis` [n, r], and the residuals [n]."""
+    theta = y @ basis
+    theta += (y - basis @ theta) @ basis  # the basis is orthonormal only up to the design's condition
+    return theta, y - basis @ theta
+
+
 def row_sandwich(bread: np.ndarray, scores: np.ndarray, spent: int) -> np.ndarray:
     """Return Stata's ``vce(robust)`` from the rows' `scores` [n, r], with `spent` as in `stata_factor`."""
     return stata_factor(len(scores), len(scores), spent) * sandwich(bread, scores.T @ scores)
@@ -147,9 +154,7 @@ def fit_linear(
     if n <= rank or rank == 0:
         raise Unfit(f"too few rows ({n}) for {x.shape[1]} coefficients and their standard errors")
     basis = x @ transform
-    theta = y @ basis
-    theta += (y - basis @ theta) @ basis  # the basis is orthonormal only up to the design's condition
-    residuals = y - basis @ theta
+    theta, residuals = project(y, basis)
     rss = float(residuals @ residuals)
     df: float | np.ndarray = n - rank
     remarks: tuple[str, ...] = ()

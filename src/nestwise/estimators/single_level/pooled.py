@@ -13,7 +13,7 @@ from scipy import linalg
 from nestwise.errors import choose
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate, Refits
 from nestwise.estimators.single_level import absorbed
-from nestwise.estimators.single_level.least_squares import least_squares_shifts
+from nestwise.estimators.single_level.least_squares import least_squares_shifts, project, row_space
 from nestwise.estimators.single_level.regression import regress_many
 from nestwise.inference.cov_types import COV_TYPES, offered_with
 from nestwise.inference.cr2 import BiasReduced
@@ -216,18 +216,20 @@ class PooledModel(SingleLevelModel):
             remove = absorbed.deviations if self.constant is None else absorbed.absorb
             within = remove(np.column_stack([x, y]), self.units, self._weights)
             x, y = within[:, :-1], within[:, -1]
-        found = regress_many(plain(x[None]), plain(y[None]), plain(self._weights), np.array([[0, n]]), False)
-        coef, back, bread, _, squares, code = (part[0] for part in found)
-        if code != status.CONVERGED:
-            raise NoEstimate(int(code))
+        root = np.sqrt(self._weights)
+        weighted = x if self.weights is None else x * root[:, None]
+        back, identified = row_space(weighted)
+        if not identified.all():
+            raise NoEstimate(status.NOT_IDENTIFIED)
+        theta, residuals = project(y * root, weighted @ back)
+        coef, bread, squares = back @ theta, np.eye(len(back)), float(residuals @ residuals)
         left, point = n - self.spent, _Fitted(x, self.y - y + x @ coef)
         llf = -n / 2 * (np.log(2 * np.pi * squares / n) + 1) if squares else np.inf
         variance, jacobian = squares / left, np.vstack([back, np.zeros(len(back))])
         cov = variance * jacobian @ bread @ jacobian.T
         cov[-1, -1] = 2 * variance**2 / left
-        return Estimate(
-            self, code, llf, np.append(coef, variance), cov, bread, jacobian, FixedDf(left), point
-        )
+        values = np.append(coef, variance)
+        return Estimate(self, status.CONVERGED, llf, values, cov, bread, jacobian, FixedDf(left), point)
 
     def loglik(self, values: Floats) -> float:
         """Absorbed constants stay at their estimates."""

@@ -22,11 +22,8 @@ _EXACT_MODES, _ROUGH_MODES = 1e-10, 1e-3  # a good rule hardly depends on where 
 _SHORT = 0.01  # standard errors: a step over which a refit keeps its information
 _FEWEST_FOR_LOUIS = 4  # points in each dimension, below which Louis's information is too far off
 
-# Each level of calls above `evaluate` would have the compiler optimise all of it once more.
-_inlined = kernel(inline="always")
 
-
-@_inlined
+@kernel
 def maximise(
     theta: Floats,
     sample: SignedRows,
@@ -80,7 +77,7 @@ def maximise(
     return code, llf, points[number]
 
 
-@_inlined
+@kernel
 def _newton_steps(
     theta: Floats,
     sample: SignedRows,
@@ -177,7 +174,7 @@ def _tidy_root(theta: Floats, sample: SignedRows, zero: float) -> bool:
     return snapped
 
 
-@_inlined
+@kernel
 def _direction(information: Floats, gradient: Floats, step: Floats) -> tuple[bool, float]:
     """Set `step`; return concavity, and the step's squared length in standard errors."""
     concave = newton_step(information, gradient, step)
@@ -187,7 +184,7 @@ def _direction(information: Floats, gradient: Floats, step: Floats) -> tuple[boo
     return concave, decrement
 
 
-@_inlined
+@kernel
 def _difference(theta: Floats, sample: SignedRows, rule: Floats, precision: float, out: Evaluation) -> None:
     """Set the information to forward differences of the gradient."""
     size, width = len(theta), 1e-5
@@ -205,7 +202,7 @@ def _difference(theta: Floats, sample: SignedRows, rule: Floats, precision: floa
             out.information[a, b] = out.information[b, a] = mean
 
 
-@_inlined
+@kernel
 def _largest(values: Floats, first: int) -> float:
     largest = 0.0
     for a in range(first, len(values)):

@@ -18,14 +18,14 @@ from nestwise.estimators.families.densities import CROSS1, CROSS2, D1, D2, D3
 from nestwise.estimators.quadrature.general.rows import (
     Hierarchy,
     add_products,
-    inner_kernel,
     pool,
     sum_groups,
 )
 from nestwise.numerics.arrays import Floats
+from nestwise.numerics.compile import kernel
 
 
-@inner_kernel
+@kernel
 def differentiate(
     white: Floats, tree: Hierarchy, modes: Floats, spread: Floats, at_mode: Floats, means: Floats
 ) -> Floats:

@@ -9,17 +9,17 @@ from nestwise.estimators.quadrature.general.rows import (
     Hierarchy,
     add_products,
     fill_terms,
-    inner_kernel,
     pool,
     sum_groups,
 )
 from nestwise.numerics.arrays import Floats
+from nestwise.numerics.compile import kernel
 
 _LONGEST_STEP = 2.0  # in prior standard deviations
 _GO_BACK = -1.0  # in the place of a step's length
 
 
-@inner_kernel
+@kernel
 def find_modes(
     density: int, outcome: Floats, linear: Floats, tree: Hierarchy, modes: Floats
 ) -> tuple[Floats, Floats, Floats]:
@@ -107,7 +107,7 @@ def find_modes(
     return spread, white, table
 
 
-@inner_kernel
+@kernel
 def _solve(tree: Hierarchy, system: Floats, spread: Floats, step: Floats) -> tuple[Floats, Floats]:
     """Set `spread` and Newton's `step` by Cholesky's method, which uses up `system`.
 

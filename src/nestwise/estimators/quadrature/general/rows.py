@@ -19,8 +19,6 @@ from nestwise.numerics.runs import run_codes, run_sums
 
 Indices = NDArray[np.uint32]  # unsigned, so that no index is checked for a sign
 
-inner_kernel = kernel(no_cpython_wrapper=True)  # called by other kernels only
-
 
 class Hierarchy(NamedTuple):
     """The groups and clusters of sorted rows, and the weight of each given the one above."""
@@ -48,7 +46,7 @@ class Hierarchy(NamedTuple):
         return cls(*indices, np.concatenate(all_weights), plain(group_weights), n_inner)
 
 
-@inner_kernel
+@kernel
 def fill_terms(density: int, outcome: Floats, eta: Floats, table: Floats) -> None:
     """Write the `densities.Terms` at `eta`. `outcome` (2, rows) holds each row's `first` and `second`."""
     tabulate(density, outcome[0], outcome[1], eta, table)
@@ -58,7 +56,7 @@ def fill_terms(density: int, outcome: Floats, eta: Floats, table: Floats) -> Non
         table[D2, i] = -1.0
 
 
-@inner_kernel
+@kernel
 def sum_groups(starts: Indices, weights: Floats, values: Floats, sums: Floats) -> None:
     """Write each group's weighted sum of its rows' `values`."""
     for j in range(len(sums)):
@@ -73,7 +71,7 @@ def sum_groups(starts: Indices, weights: Floats, values: Floats, sums: Floats) -
             sums[j] += weights[np.uint64(first + j)] * values[np.uint64(first + j)]
 
 
-@inner_kernel
+@kernel
 def pool(clusters: Indices, group_weights: Floats, values: Floats) -> None:
     """Replace each group's value by its cluster's weighted sum."""
     for k in range(len(clusters) - 1):
@@ -84,7 +82,7 @@ def pool(clusters: Indices, group_weights: Floats, values: Floats) -> None:
             values[j] = total
 
 
-@inner_kernel
+@kernel
 def add_products(total: Floats, owners: Indices, by_group: Floats, by_row: Floats) -> None:
     """Add to each row's `total` its own value times its group's."""
     for i in range(len(total)):

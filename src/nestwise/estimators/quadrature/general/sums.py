@@ -7,15 +7,15 @@ from nestwise.estimators.quadrature.general.rows import (
     Hierarchy,
     Indices,
     fill_terms,
-    inner_kernel,
     pool,
     sum_groups,
 )
 from nestwise.numerics.arrays import Floats
+from nestwise.numerics.compile import kernel
 from nestwise.numerics.elementary import exp, log
 
 
-@inner_kernel
+@kernel
 def sum_points(
     density: int,
     has_own: bool,
@@ -84,7 +84,7 @@ def sum_points(
     return logliks, means
 
 
-@inner_kernel
+@kernel
 def _take_in(
     sums: Floats, first: bool, heights: Floats, log_weight: float, owners: Indices, shares: Floats
 ) -> None:
@@ -110,7 +110,7 @@ def _take_in(
         shares[i] = heights[owners[i]]
 
 
-@inner_kernel
+@kernel
 def _mix(means: Floats, shares: Floats, factor: float, values: Floats) -> None:
     """Give `factor` times `values` their `shares` in the running `means`."""
     for i in range(len(means)):
