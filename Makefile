@@ -14,7 +14,7 @@ book: $(VENV)/.installed
 pdf: $(VENV)/.installed-pdf
 	$(BIN)/nestwise build --pdf $(ARGS)
 
-lab: $(VENV)/.installed-lab
+lab: $(VENV)/.installed-lab install
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m jupyterlab --notebook-dir . notebooks/clustering.ipynb $(ARGS)
 
 test: $(VENV)/.installed
@@ -41,6 +41,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 install: $(VENV)/.installed
+	$(BIN)/nestwise compile
 
 $(VENV)/.installed: requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'

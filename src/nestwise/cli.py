@@ -26,6 +26,11 @@ class _Commands(click.Group):
             ctx.exit(130)
 
 
+_workers_option = click.option(
+    "--workers", type=click.IntRange(1), metavar="N", help="Cores to use.  [default: all cores]"
+)
+
+
 def _work_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say where the work is done and kept."""
     options = [
@@ -37,9 +42,7 @@ def _work_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="DIR",
             help="Folder to write to.",
         ),
-        click.option(
-            "--workers", type=click.IntRange(1), metavar="N", help="Cores to use.  [default: all cores]"
-        ),
+        _workers_option,
         click.option("--scheduler", metavar="ADDRESS", help="Simulate on this Dask scheduler."),
     ]
     for option in reversed(options):
@@ -130,6 +133,21 @@ def run(
     except KeyboardInterrupt:
         raise KeyboardInterrupt(executor.kept()) from None
     click.echo(f"Tables are in {out / 'results'}. Open {page.resolve()}")
+
+
+@main.command(name="compile")
+@_workers_option
+def compile_kernels(workers: int | None) -> None:
+    """Compile every model now, so that no lesson or report waits for it.
+
+    This is needed once for each version. Without it, each model is compiled when that first pays.
+    """
+    from nestwise.publish.compiling import compile_all
+
+    try:
+        compile_all(workers)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Finished work is kept: the same command goes on from here.") from None
 
 
 @main.command(name="list")

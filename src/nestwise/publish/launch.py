@@ -82,11 +82,12 @@ class Repository:
         return nbformat.from_dict({**notebook, "cells": [cell, *notebook.cells]})
 
     def write_branch(self, course_pack: Path, folder: Path) -> None:
-        """Write the files of the branch: the course pack with installers, and Binder's two settings."""
+        """Write the files of the branch: the course pack with installers, and Binder's settings."""
         with ZipFile(course_pack) as archive:
             archive.extractall(folder.parent)
         folder.with_name(pack.NAME).rename(folder)
         for path in folder.glob("notebooks/**/*.ipynb"):
             nbformat.write(self.with_installer(nbformat.read(path, as_version=4)), path)
         (folder / "requirements.txt").write_text(f"./{pack.wheel_name()}\n")
+        (folder / "postBuild").write_text("#!/bin/sh\nnestwise compile\n")
         (folder / "runtime.txt").write_text("python-3.12\n")

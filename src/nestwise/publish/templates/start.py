@@ -27,6 +27,8 @@ def main() -> int:
         pip = [python, "-m", "pip", "install", "--disable-pip-version-check", "--prefer-binary"]
         if subprocess.call([*pip, str(wheels[-1]), "jupyterlab>=4"]):
             sys.exit("The installation failed: pip's messages are above. Run this file again to retry.")
+        print("Compiling the models, so that no lesson waits for that.", flush=True)
+        subprocess.call([str(BIN / "nestwise"), "compile"])  # if it fails, each is compiled at its first use
         marker.write_text(wanted, "utf-8")
     # This environment's kernel and `nestwise` command come before any others that the user has.
     settings = {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}", "JUPYTER_PREFER_ENV_PATH": "1"}
