@@ -5,7 +5,7 @@ from scipy import linalg
 
 from nestwise.analysis.hypotheses import joint_test
 from nestwise.analysis.likelihoods import Aligned, group_means, multipliers
-from nestwise.analysis.strata import is_nested
+from nestwise.design.nesting import is_nested
 from nestwise.numerics.arrays import Floats, Integers
 
 WALD_COLUMNS = ["wald_statistic", "wald_df", "wald_df_resid", "wald_p_value"]

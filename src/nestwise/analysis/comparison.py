@@ -22,7 +22,8 @@ from nestwise.analysis.likelihoods import (
 )
 from nestwise.analysis.protocol import Fitted
 from nestwise.analysis.residual_nesting import holds_effects, holds_residuals
-from nestwise.analysis.strata import Stratum, is_nested
+from nestwise.analysis.strata import Stratum
+from nestwise.design.nesting import is_nested
 from nestwise.errors import FitError, UsageError
 from nestwise.estimators.parameters import positions
 from nestwise.numerics.arrays import Integers

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from nestwise.analysis.likelihoods import Aligned, multipliers
-from nestwise.analysis.strata import Stratum, is_nested
+from nestwise.analysis.strata import Stratum
+from nestwise.design.nesting import is_nested
 from nestwise.numerics.arrays import Floats, Integers
 
 

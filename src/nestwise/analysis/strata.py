@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nestwise.design.nesting import is_nested
 from nestwise.estimators.parameters import Parameters, covariance_places, product_label
 from nestwise.numerics.arrays import Floats, Integers
 
@@ -51,10 +52,3 @@ class Stratum:
     def holds(self, other: "Stratum") -> bool:
         """Tell whether each group of `other` lies inside one of this grouping's."""
         return is_nested(other.codes, self.codes)
-
-
-def is_nested(inner: Integers, outer: Integers) -> bool:
-    """Tell whether the rows of each `inner` group share their `outer` one. Both are codes from 0."""
-    parents = np.zeros(inner.max() + 1, dtype=outer.dtype)
-    parents[inner] = outer
-    return bool((parents[inner] == outer).all())

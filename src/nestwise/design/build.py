@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from nestwise.design.codes import check_codes, refuse_twins
-from nestwise.design.columns import Dropped, column_name, complete_rows, find_column, numbers, stored
+from nestwise.design.column_set import ColumnSet, Tabular, stored
+from nestwise.design.columns import Dropped, column_name, complete_rows, find_column, numbers
 from nestwise.design.formula import Formula, main_effects
 from nestwise.design.lost import lost_groups
 from nestwise.design.macro import labels as as_text
@@ -29,7 +30,7 @@ class ModelFrame:
 
     Attributes
     ----------
-    frame : DataFrame
+    columns : ColumnSet
         The columns in use, under the names that the call gave them.
     rows : (n,)
         Each row's position in the caller's data, whose index is `index`.
@@ -46,7 +47,7 @@ class ModelFrame:
     """
 
     formula: Formula
-    frame: pd.DataFrame
+    columns: ColumnSet
     rows: Integers
     index: pd.Index
     fixed: Matrix
@@ -57,13 +58,18 @@ class ModelFrame:
     seen: np.ndarray | None = None
     survey: SurveyDesign | None = None
 
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The `columns` as a DataFrame."""
+        return self.columns.frame
+
     def notes(self) -> tuple[str, ...]:
         """Say which rows and which columns of the fixed part were left out, if any."""
         return self.dropped.notes() + self.fixed.notes()
 
     def code(self, text: str, *, as_numbers: bool = False) -> Matrix:
         """Code a further expression, such as a random term's effects, on the sorted rows."""
-        return model_matrix(text, self.frame, as_numbers=as_numbers, rows=self.rows)
+        return model_matrix(text, self.columns, as_numbers=as_numbers, rows=self.rows)
 
     def outcome(self) -> Floats:
         """Return the outcome (n,) as numbers, for a linear model."""
@@ -83,7 +89,8 @@ class ModelFrame:
     def outcome_values(self) -> Floats:
         """Return the outcome (n,) as numbers, whatever the model."""
         text = self.formula.outcome
-        frame, name = self.frame, text.strip("`")
+        frame: Tabular = self.columns
+        name = text.strip("`")
         if name in frame:
             column = frame[name]
             if column.dtype.kind not in "fiu":
@@ -97,11 +104,11 @@ class ModelFrame:
 
     def only(self, used: np.ndarray) -> "ModelFrame":
         """Return the design on the sorted rows that are `used`. The columns keep their coding."""
-        frame = self.frame[used].reset_index(drop=True)
+        frame = self.columns.take(np.flatnonzero(used))
         levels = nest(frame, group_rows(frame, [list(v.keys) for v in self.levels]))[1] if self.levels else ()
         fixed = replace(self.fixed, values=self.fixed.values[used])
         weights = None if self.weights is None else self.weights[used]
-        return replace(self, frame=frame, rows=self.rows[used], fixed=fixed, levels=levels, weights=weights)
+        return replace(self, columns=frame, rows=self.rows[used], fixed=fixed, levels=levels, weights=weights)
 
     def unsort(self, values: np.ndarray, name: str | None = None) -> pd.Series:
         """Return one value for each sorted row in the order, and with the index, of the caller's data."""
@@ -117,7 +124,7 @@ class CompleteRows:
     """
 
     formula: Formula
-    frame: pd.DataFrame
+    columns: ColumnSet
     rows: Integers
     index: pd.Index
     weights: str | None
@@ -132,16 +139,15 @@ class CompleteRows:
 
         `arrange` is `nest`, or `cross` if an inner label is not to count within its outer group.
         """
-        frame, rows, weights = self.frame, self.rows, self.weights
+        frame, rows, weights = self.columns, self.rows, self.weights
         order, levels = arrange(frame, groupings) if groupings else (np.arange(len(rows)), ())
         if (order[1:] < order[:-1]).any():
             frame = frame.take(order)
-            frame.index = pd.RangeIndex(len(rows))
             rows = rows[order] if self.dropped.rows else order
         w = None if weights is None else _checked_weights(frame[weights], weights, levels)
         dropped = self.dropped
         if self.left_out is not None:
-            dropped = replace(dropped, groups=lost_groups(frame, self.left_out, levels, self.also))
+            dropped = replace(dropped, groups=lost_groups(frame.frame, self.left_out, levels, self.also))
         fixed = model_matrix(self.formula.fixed, frame, rows=rows)
         return ModelFrame(self.formula, frame, rows, self.index, fixed, levels, w, dropped), order
 
@@ -183,10 +189,10 @@ def build_design(
     keys = [name for level in groups for name in level]
     complete = usable_rows(formula, data, [*keys, *also], weights, group_weights, more)
     for name in also:
-        column = complete.frame[name]
+        column = complete.columns[name]
         if column.dtype.kind == "O":
             refuse_twins(column, column.unique().tolist())
-    return complete.sorted_by(group_rows(complete.frame, groups))[0]
+    return complete.sorted_by(group_rows(complete.columns, groups))[0]
 
 
 def usable_rows(

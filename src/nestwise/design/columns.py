@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nestwise.design.column_set import ColumnSet, stored
 from nestwise.design.labels import FileRecord, is_declared, visible
 from nestwise.errors import DataError, UsageError, listing, suggestion
 from nestwise.numerics.arrays import Integers
@@ -89,7 +90,7 @@ def has_column(data: pd.DataFrame, name: str) -> bool:
     return any(_key(column) == _key(name) for column in data.columns)
 
 
-def complete_rows(columns: dict[str, pd.Series], *weights: str) -> tuple[pd.DataFrame, Integers, Dropped]:
+def complete_rows(columns: dict[str, pd.Series], *weights: str) -> tuple[ColumnSet, Integers, Dropped]:
     """Keep the rows with a value in every column, and with no zero in the columns `weights`.
 
     Returns those rows, numbered from 0, their positions in the data, and what was dropped.
@@ -97,26 +98,23 @@ def complete_rows(columns: dict[str, pd.Series], *weights: str) -> tuple[pd.Data
     faults = {f"{name!r} is missing": is_missing(column) for name, column in columns.items()}
     faults |= {f"the weight {name!r} is zero": numbers(columns[name], name) == 0 for name in weights}
     faults = {reason: rows for reason, rows in faults.items() if rows.any()}
-    # Copies, or a later edit of the caller's data would change the fit.
-    frame = pd.DataFrame(dict(enumerate(stored(column).copy() for column in columns.values())), copy=False)
-    frame.columns = name_index(columns)
-    rows, dropped = np.arange(len(frame)), Dropped()
+    total = len(next(iter(columns.values()), ()))
+    rows, dropped = np.arange(total), Dropped()
     if faults:
         rows = np.flatnonzero(~np.logical_or.reduce(list(faults.values())))
-        dropped = Dropped(len(frame) - len(rows), {reason: int(at.sum()) for reason, at in faults.items()})
-        frame = frame.take(rows).reset_index(drop=True)
+        dropped = Dropped(total - len(rows), {reason: int(at.sum()) for reason, at in faults.items()})
     if not len(rows):
         raise DataError(" ".join(("No complete row is left to fit.", *dropped.notes())))
-    for name, column in columns.items():
-        if column.dtype == object:
-            frame[name] = frame[name].infer_objects()  # one missing value turns booleans into objects
+    attrs: dict[str, Any] = {}
     for option in ("real", "text"):
         if declared := [name for name, column in columns.items() if is_declared(column, option)]:
-            frame.attrs[option] = declared
+            attrs[option] = declared
     for option in ("labels", "units"):
         if words := _words(columns, option):
-            frame.attrs[option] = words
-    return frame, rows, dropped
+            attrs[option] = words
+    # Copies, or a later edit of the caller's data would change the fit.
+    values = {name: stored(own).take(rows) if faults else stored(own).copy() for name, own in columns.items()}
+    return ColumnSet.of(values, len(rows), attrs), rows, dropped
 
 
 def _words(columns: dict[str, pd.Series], option: str) -> FileRecord:
@@ -135,12 +133,6 @@ def complete_values(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     frame = pd.DataFrame({name: column.array for name, column in columns.items()}, range(len(data)))
     missing = np.logical_or.reduce([np.zeros(len(data), bool), *map(is_missing, columns.values())])
     return frame[~missing].infer_objects()
-
-
-def stored(column: pd.Series) -> Any:
-    """Return a column's values with their type: plain numbers as a NumPy array, which is quicker."""
-    values = column.values
-    return values if isinstance(values, np.ndarray) and values.dtype.kind in "fiub" else column.array
 
 
 def occurring(values: pd.Categorical) -> tuple[Integers, pd.Index]:
@@ -164,6 +156,8 @@ def is_missing(column: pd.Series) -> np.ndarray:
 
 def numbers(column: pd.Series, name: str) -> np.ndarray:
     """Return a column as floats, with NaN for missing, or name the value that is not a number."""
+    if isinstance(values := stored(column), np.ndarray):
+        return values.astype(float)
     if not pd.api.types.is_numeric_dtype(column):
         converted = pd.to_numeric(column.astype(object), errors="coerce")
         stray = column[converted.isna().to_numpy() & column.notna().to_numpy()]

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from nestwise.design.codes import refuse_twins
-from nestwise.design.columns import numbers, occurring, stored
+from nestwise.design.column_set import stored
+from nestwise.design.columns import numbers, occurring
 from nestwise.design.comparisons import as_compared, file_codes, uses
 from nestwise.design.formula import factors_of
 from nestwise.design.numerals import refuse_numbers_as_text

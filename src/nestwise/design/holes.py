@@ -66,11 +66,12 @@ def with_expected_values(
     """Put the `expected` split terms (rows, m) into the matrix, and the holes back into the frame."""
     values = design.fixed.values.copy()
     values[:, [design.fixed.names.index(name) for name in split]] = expected
-    frame = design.frame.copy()
-    for name in frame:
+    columns = dict(design.columns.columns)
+    for name, column in columns.items():
         if (holes := is_missing(find_column(data, name))[design.rows]).any():
-            frame[name] = frame[name].mask(holes)
-    return replace(design, frame=frame, fixed=replace(design.fixed, values=values))
+            columns[name] = column.mask(holes)
+    with_holes = replace(design.columns, columns=columns)
+    return replace(design, columns=with_holes, fixed=replace(design.fixed, values=values))
 
 
 def complete_part(design: ModelFrame) -> ModelFrame:

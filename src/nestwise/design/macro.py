@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestwise.design.columns import find_column, names_of, stored
+from nestwise.design.column_set import stored
+from nestwise.design.columns import find_column, names_of
 from nestwise.design.comparisons import as_compared
 from nestwise.design.labels import FileRecord
 from nestwise.errors import DataError, UsageError, listing

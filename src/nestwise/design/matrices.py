@@ -16,6 +16,7 @@ import pandas as pd
 from formulaic import ModelSpec
 
 from nestwise import limits
+from nestwise.design.column_set import Tabular
 from nestwise.design.comparisons import as_labelled, file_labels
 from nestwise.design.computed import Computed, prepare
 from nestwise.design.empty_cells import EmptyCells, find_empty_cells
@@ -76,7 +77,7 @@ def variables(text: str) -> tuple[str, ...]:
 
 
 def model_matrix(
-    text: str, frame: pd.DataFrame, *, as_numbers: bool = False, rows: Integers | None = None
+    text: str, frame: Tabular, *, as_numbers: bool = False, rows: Integers | None = None
 ) -> Matrix:
     """Code the expression `text` on complete rows. Only categories and cells that occur get a column.
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from nestwise.design.codes import refuse_twins
-from nestwise.design.columns import occurring, stored
+from nestwise.design.column_set import Tabular, stored
+from nestwise.design.columns import occurring
 from nestwise.errors import DataError, listing
 from nestwise.numerics.arrays import Integers
 
@@ -45,7 +46,7 @@ class Grouping:
 
     def fixes(self, values: np.ndarray) -> bool:
         """Tell whether `values` (rows,) are constant inside every group."""
-        return bool((self.by_group(values)[self.codes] == values).all())
+        return is_nested(self.codes, values)
 
     def within(self, outer: "Grouping") -> bool:
         """Tell whether each group lies inside one group of `outer`."""
@@ -56,7 +57,14 @@ class Grouping:
         return self is other or (self.count == other.count and self.within(other))
 
 
-def group_rows(frame: pd.DataFrame, groups: Sequence[Sequence[str]]) -> list[Grouping]:
+def is_nested(inner: Integers, outer: np.ndarray) -> bool:
+    """Tell whether the rows of each `inner` group, which are codes from 0, share their value of `outer`."""
+    parents = np.empty(inner.max() + 1, outer.dtype)
+    parents[inner] = outer
+    return bool((parents[inner] == outer).all())
+
+
+def group_rows(frame: Tabular, groups: Sequence[Sequence[str]]) -> list[Grouping]:
     """Return the grouping by each list of columns, with its groups numbered as their labels sort."""
     single = {name: _ranks(frame[name]) for name in dict.fromkeys(n for names in groups for n in names)}
     groupings = []
@@ -132,7 +140,7 @@ class Level:
         return np.searchsorted(inner.starts, self.starts)
 
 
-def nest(frame: pd.DataFrame, groupings: Sequence[Grouping]) -> tuple[Integers, tuple[Level, ...]]:
+def nest(frame: Tabular, groupings: Sequence[Grouping]) -> tuple[Integers, tuple[Level, ...]]:
     """Return the stable order that sorts the rows by group, and the levels of `groupings`, outermost first.
 
     An inner label counts within its outer group, so room 1 of one school is not room 1 of the next.
@@ -161,7 +169,7 @@ def nest(frame: pd.DataFrame, groupings: Sequence[Grouping]) -> tuple[Integers, 
     return order, tuple(levels)
 
 
-def cross(frame: pd.DataFrame, groupings: Sequence[Grouping]) -> tuple[Integers, tuple[Level, ...]]:
+def cross(frame: Tabular, groupings: Sequence[Grouping]) -> tuple[Integers, tuple[Level, ...]]:
     """Do the same for `distinct` groupings that need not nest. Each keeps its own groups.
 
     The rows are sorted by the first, then by the next that lies within it, and so on.

@@ -102,7 +102,7 @@ def mixed_design(
     groups = [term.groups for term in formula.random]
     keys = [name for names in groups for name in names]
     complete = usable_rows(formula, data, [*keys, *also], weights, group_weights, more)
-    written = group_rows(complete.frame, groups)
+    written = group_rows(complete.columns, groups)
     groupings = distinct(written)
     limits.within("groupings", len(groupings), limits.GROUPINGS)
     design, _ = complete.sorted_by(groupings, cross)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from nestwise import limits
 from nestwise.design.build import ModelFrame
+from nestwise.design.column_set import ColumnSet
 from nestwise.design.columns import numbers
 from nestwise.design.formula import parse
 from nestwise.design.macro import labels
@@ -146,7 +147,7 @@ def residual_part(design: ModelFrame, options: ResidualOptions) -> ResidualPart:
         return ResidualPart(
             options, Independent(), None, np.zeros(len(design.rows), np.int64), None, variance
         )
-    frame = design.frame
+    frame = design.columns
     persons, occasions = group_rows(frame, [options.persons, [options.time]])
     _check_persons(design, options, persons)
     _refuse_repeats(frame, options, persons, occasions)
@@ -243,15 +244,16 @@ def _check_persons(design: ModelFrame, options: ResidualOptions, persons: Groupi
     for weights in () if design.weights is None else (design.weights, *replicates):
         own = persons.by_group(weights)[persons.codes]
         if (varies := np.abs(weights - own) > _ROUNDING * own).any():
+            person = _person(design.columns, options, int(varies.argmax()))
             raise DataError(
-                f"The weights vary inside {_person(design.frame, options, int(varies.argmax()))}. Correlated "
+                f"The weights vary inside {person}. Correlated "
                 "rows have one joint density, which can take only one weight. Give each person one weight, "
                 "such as that of the first visit, and likewise one in each replicate."
             )
 
 
 def _refuse_repeats(
-    frame: pd.DataFrame, options: ResidualOptions, persons: Grouping, occasions: Grouping
+    frame: ColumnSet, options: ResidualOptions, persons: Grouping, occasions: Grouping
 ) -> None:
     cells = pd.Index(persons.codes * occasions.count + occasions.codes)
     if cells.is_unique:
@@ -284,6 +286,6 @@ def _check_visits(
         )
 
 
-def _person(frame: pd.DataFrame, options: ResidualOptions, row: int) -> str:
-    label = labels(frame.iloc[[row]].set_index(list(options.persons)).index)[0]
+def _person(columns: ColumnSet, options: ResidualOptions, row: int) -> str:
+    label = labels(columns.frame.iloc[[row]].set_index(list(options.persons)).index)[0]
     return f"the group {label!r} of {':'.join(options.persons)!r}"

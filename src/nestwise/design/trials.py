@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nestwise.design.columns import Dropped, numbers, stored
+from nestwise.design.column_set import ColumnSet, Tabular, stored
+from nestwise.design.columns import Dropped, numbers
 from nestwise.design.formula import Formula
 from nestwise.design.matrices import model_matrix, variables
 from nestwise.errors import DataError, UsageError
@@ -15,8 +16,8 @@ NO_TRIALS = "the number of trials is zero"
 
 
 def drop_rows_without_trials(
-    formula: Formula, frame: pd.DataFrame, rows: Integers, dropped: Dropped, index: pd.Index
-) -> tuple[pd.DataFrame, Integers, Dropped]:
+    formula: Formula, frame: ColumnSet, rows: Integers, dropped: Dropped, index: pd.Index
+) -> tuple[ColumnSet, Integers, Dropped]:
     """Take the result of `complete_rows`, and drop and count such rows too. `index` is that of the data."""
     if len(formula.counts) != 2 or not all(formula.counts):  # the family refuses a faulty cbind
         return frame, rows, dropped
@@ -28,10 +29,10 @@ def drop_rows_without_trials(
         raise DataError(f"No row is left to fit: {NO_TRIALS} in every complete row of {formula.outcome!r}.")
     count = int(empty.sum())
     dropped = replace(dropped, rows=dropped.rows + count, reasons=dropped.reasons | {NO_TRIALS: count})
-    return frame[~empty].reset_index(drop=True), rows[~empty], dropped
+    return frame.take(np.flatnonzero(~empty)), rows[~empty], dropped
 
 
-def numeric_values(frame: pd.DataFrame, text: str, index: pd.Index, rows: Integers) -> Floats:
+def numeric_values(frame: Tabular, text: str, index: pd.Index, rows: Integers) -> Floats:
     """Return the values of a column or an expression of `frame`, which holds the `rows` of this `index`."""
     if (name := text.strip("`")) in frame:
         if isinstance(values := stored(frame[name]), np.ndarray):

@@ -60,7 +60,7 @@ def aggregation(
     columns |= {
         name: pd.Series(own, data.index) for name, own in zip(items, read_items(data, items).T, strict=True)
     }
-    frame = complete_rows(columns)[0]
+    frame = complete_rows(columns)[0].frame
     order, levels = nest(frame, group_rows(frame, [[name] for name in groups]))
     check_levels(levels)
     values = frame[items].to_numpy()[order]
