@@ -45,6 +45,10 @@ def bootstrap():
 
 SLOW = {
     "profile": ("Intervals", lambda: plain_case("logistic").fit.variance_intervals()),
+    "crossed": ("Fitting", lambda: KINDS["logistic, crossed"].call(MAIN, DATA)),
+    "search": ("Fitting", lambda: KINDS["latent, FIML"].call(MAIN, DATA)),
+    "linear": ("Jackknife", jackknifed(nw.lmm, "y ~ x + (1 | school)")),
+    "latent": ("Jackknife", lambda: KINDS["latent"].call(MAIN, DATA)),
     "quadrature": ("Jackknife", jackknifed(nw.glmm, "count ~ x + (1 | school)", "poisson")),
     "four levels": ("Jackknife", jackknifed(nw.lmm, "y ~ x + (1 | region/school/room)")),
     "residuals": ("Jackknife", jackknifed(nw.lmm, "y ~ x + (1 | school)", variance="~ v")),

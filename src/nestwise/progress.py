@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 
 DELAY = 3.0  # seconds
 
-_thread = threading.local()  # `is_quiet` while no further bar may appear
+_thread = threading.local()  # `is_quiet` while no further bar may appear; `shown` is the one that may
 
 
 @contextmanager
@@ -23,6 +23,17 @@ def quiet() -> Iterator[bool]:
         _thread.is_quiet = before
 
 
+def evaluated() -> None:
+    """Say that a likelihood was evaluated. That wakes this thread's bar, and counts if it has no total."""
+    if (bar := getattr(_thread, "shown", None)) is not None:
+        bar.advance(1 if bar.total is None else 0)
+
+
+def fitting() -> "Progress":
+    """Return the bar of a search, whose length is not known."""
+    return Progress("Fitting", None, "evaluations")
+
+
 class Progress:
     """A context that counts up to `total` of some `unit`. Inside another one, it shows nothing.
 
@@ -30,19 +41,24 @@ class Progress:
     """
 
     def __init__(
-        self, name: str, total: int, unit: str, *, delay: float | None = None, stays: bool = False
+        self, name: str, total: int | None, unit: str, *, delay: float | None = None, stays: bool = False
     ) -> None:
         self._options = {"desc": name, "total": total, "unit": f" {unit}", "leave": stays, "smoothing": 0.05}
         self._due, self._done = time.monotonic() + (DELAY if delay is None else delay), 0
         self._bar: Any = None
+        self.total = total
 
     def __enter__(self) -> Self:
         self._others = quiet()
         self._is_hidden = self._others.__enter__()
+        if not self._is_hidden:
+            _thread.shown = self
         return self
 
     def __exit__(self, *_: object) -> None:
         self._others.__exit__(None, None, None)
+        if not self._is_hidden:
+            _thread.shown = None
         if self._bar is not None:
             self._bar.close()
 

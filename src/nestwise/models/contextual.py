@@ -39,6 +39,7 @@ from nestwise.models.lmm import check_variances
 from nestwise.models.reporting import multilevel_fields, no_maximum, on_boundary
 from nestwise.models.separation import refuse_separation
 from nestwise.numerics import status
+from nestwise.progress import fitting
 
 _UNEQUAL = 0.01  # the p value below which a fit says that its loadings differ between the levels
 
@@ -221,7 +222,8 @@ def _estimate(divided: SplitDesign, model: ContextualModel) -> Estimate:
     if response is not None:
         _check_events(divided)
     try:
-        return model.fit()
+        with fitting():
+            return model.fit()
     except NoEstimate as failure:
         if isinstance(model, ManifestModel | ManifestFamilyModel) and failure.status == status.NOT_IDENTIFIED:
             spread = response is None or response.family.one_row_shows_spread

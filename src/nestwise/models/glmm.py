@@ -27,6 +27,7 @@ from nestwise.models.separation import refuse_separation
 from nestwise.models.structure import check_cov_type, general_arrays, has_fast_path, refuse_weights
 from nestwise.numerics import status
 from nestwise.numerics.hermite import LADDERS
+from nestwise.progress import fitting
 
 _FEW_ROWS = 20  # in an average group, with which the Laplace approximation may understate its variance
 _NEARLY = 0.2  # standard errors, and units of log-likelihood
@@ -128,7 +129,8 @@ def glmm(
     notes = design.notes()
     options: dict[str, Any] = {"cov_type": cov_type, "n_quad": model.n_quad, "reml": model.reml}
     try:
-        estimate = model.fit()
+        with fitting():
+            estimate = model.fit()
     except NoEstimate as failure:
         nearly = _nearly_settled(model) if failure.status == status.NOT_CONVERGED else None
         if nearly is None:

@@ -24,6 +24,7 @@ from nestwise.models.residual_fit import ResidualFit
 from nestwise.models.residuals import residual_fit
 from nestwise.models.structure import check_cov_type, general_arrays, has_fast_path, refuse_weights
 from nestwise.numerics import status
+from nestwise.progress import fitting
 
 
 def lmm(
@@ -118,7 +119,8 @@ def lmm(
     )
 
     try:
-        estimate = model.fit()
+        with fitting():
+            estimate = model.fit()
     except NoEstimate as failure:
         raise _explain(failure, design, random, model) from None
     effects_cov, residual = model.effects_cov(estimate.values), float(estimate.values[-1])

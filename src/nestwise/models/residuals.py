@@ -22,6 +22,7 @@ from nestwise.models.reporting import multilevel_fields, on_boundary
 from nestwise.models.residual_fit import MixedResidualFit, ResidualFit
 from nestwise.models.structure import crossings
 from nestwise.numerics import status
+from nestwise.progress import fitting
 
 _VANISHED = 1e-3  # of the outcome's variance, below which a residual variance explains a flat likelihood
 
@@ -42,7 +43,8 @@ def residual_fit(
     part = residual_part(design, residuals)
     model = _model(design, random, part, options["reml"])
     try:
-        estimate = model.fit()
+        with fitting():
+            estimate = model.fit()
     except NoEstimate as failure:
         raise _explain(failure, design, part, model) from None
     notes = design.notes()

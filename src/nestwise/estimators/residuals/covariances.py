@@ -144,7 +144,7 @@ class Autoregressive(Independent):
         previous[later] = earlier
         gap_of[later], gaps = pd.factorize(times[later] - times[earlier])
         whole = np.round(gaps)
-        return cls(order, previous, gap_of, whole if np.allclose(gaps, whole, 1e-9, 0) else gaps)
+        return cls(order, previous, gap_of, whole if (np.abs(gaps - whole) <= 1e-9 * whole).all() else gaps)
 
     @property
     def size(self) -> int:
@@ -158,7 +158,8 @@ class Autoregressive(Independent):
     @cached_property
     def typical_gap(self) -> float:
         """The median time between neighbouring rows."""
-        return float(np.median(self.gaps[self.gap_of[self.gap_of >= 0]]))
+        gaps = np.sort(self.gaps[self.gap_of[self.gap_of >= 0]])
+        return float(gaps[(len(gaps) - 1) // 2])
 
     def between(self, values: Floats, times: np.ndarray) -> Floats:
         lags = np.abs(times[..., :, None] - times[..., None, :])
@@ -172,7 +173,7 @@ class Autoregressive(Independent):
         return np.array([share * variance, np.clip(share * neighbours, 0.1, 0.95) ** (1 / self.typical_gap)])
 
     def values(self, free: Floats, origin: Floats) -> Floats:
-        return np.append(super().values(free, origin), self._base(free, origin) ** self._steps_per_unit)
+        return np.append(super().values(free, origin), self._base(free[1], origin) ** self._steps_per_unit)
 
     def free(self, values: Floats, origin: Floats) -> Floats:
         return np.append(super().free(values, origin), 1 + self._phi(values) - self._phi(origin))
@@ -180,8 +181,12 @@ class Autoregressive(Independent):
     def at_limit(self, free: Floats, origin: Floats) -> Floats | None:
         return None if self.discrete else np.array([free[0], 1 - self._phi(origin)])
 
+    def links(self, phi: Floats, origin: Floats) -> Floats:
+        """Return the correlations (values, gaps) over each gap, at these values of the free form's `phi`."""
+        return self._base(phi[:, None], origin) ** (self.gaps * self._steps_per_unit)
+
     def factor(self, free: Floats, origin: Floats) -> Factor:
-        base, steps = self._base(free, origin), self.gaps * self._steps_per_unit
+        base, steps = self._base(free[1], origin), self.gaps * self._steps_per_unit
         sign = 1.0 if self.discrete else np.sign(self._phi(origin) + (free[1] - 1))
         links = np.append(base**steps, 0.0)
         slopes = np.append(sign * steps * base ** (steps - 1) * (1 - base**2), 0.0)
@@ -195,8 +200,8 @@ class Autoregressive(Independent):
     def _phi(self, values: Floats) -> float:
         return np.arctanh(values[1] ** (1 / self._steps_per_unit))
 
-    def _base(self, free: Floats, origin: Floats) -> float:
-        base = np.tanh(self._phi(origin) + (free[1] - 1))
+    def _base(self, phi: Floats, origin: Floats) -> Floats:
+        base = np.tanh(self._phi(origin) + (phi - 1))
         return base if self.discrete else abs(base)
 
 

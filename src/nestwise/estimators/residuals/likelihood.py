@@ -23,6 +23,7 @@ from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.pointwise import inverse_cholesky
 from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import square_root
+from nestwise.progress import evaluated
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,7 @@ class WhitenedLikelihood:
 
     def at(self, point: Floats) -> "WhitenedPoint":
         """Evaluate the likelihood. Raises `LinAlgError` where there is none."""
+        evaluated()
         return WhitenedPoint(self, point)
 
 

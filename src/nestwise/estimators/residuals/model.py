@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy import linalg
 
 from nestwise.estimators.crossed.covariance import Roots
 from nestwise.estimators.estimate import Estimate, Model, NoEstimate
 from nestwise.estimators.linear.scales import Satterthwaite
+from nestwise.estimators.residuals.autoregressive import plain_maximum
 from nestwise.estimators.residuals.covariances import Independent
 from nestwise.estimators.residuals.likelihood import WhitenedLikelihood, WhitenedPoint
 from nestwise.estimators.residuals.search import WhitenedOptimum, climb, is_identified, maximise
@@ -136,7 +136,8 @@ class ResidualModel(Model):
         bread[:p, :p] += at.cov
         steps = 1e-6 * np.eye(len(at.point))
         by_point = [self._others(at.point + step) - self._others(at.point - step) for step in steps]
-        jacobian = linalg.block_diag(back, np.transpose(by_point) / 2e-6)
+        jacobian = np.zeros((len(values), len(slopes)))
+        jacobian[:p, :p], jacobian[p:, p:] = back, np.transpose(by_point) / 2e-6
         cov = jacobian @ bread @ jacobian.T
         cov[:p, p:] = cov[p:, :p] = 0.0  # as in the expected information, and in nlme
         cov[:p, :p] = back @ at.cov @ back.T
@@ -227,6 +228,9 @@ class ResidualModel(Model):
                 inside = (*inside, np.ones(len(self.y)))
             likelihood = replace(self._standard.likelihood, inside=inside)
             with np.errstate(all="ignore"):
+                if plain := plain_maximum(likelihood, start):
+                    found.append(self._values(plain.at.beta, plain.at.point))
+                    continue
                 (point,), (reached,) = climb([likelihood], start, information, _REFIT_NEAR)
             found.append(
                 self._values(likelihood.at(point).beta, point) if reached else np.nan * estimate.values
@@ -241,7 +245,7 @@ class ResidualModel(Model):
                 start = self._start(share)
                 for _ in range(_EM_STEPS * len(self.levels) if share == _SHARES[0] else 0):
                     start = likelihood.at(start).by_expected_moments()
-                found.append(maximise(likelihood, start))
+                found.append(plain_maximum(likelihood, start) or maximise(likelihood, start))
             if found and found[0].status == status.CONVERGED and self.n_clusters >= _FEW_CLUSTERS:
                 break
         best = max(found, key=lambda optimum: round(optimum.at.llf, 4), default=None)
@@ -259,6 +263,8 @@ class ResidualModel(Model):
         """Return a point at which the residuals have this `share` of the variance, and effects the rest."""
         likelihood, q = self._standard.likelihood, len(self.levels)
         entries: Floats = np.empty(0)
+        if share == 1:  # the free form is measured from there
+            return np.ones(self.n_params - self.n_coef)
         if self._roots is not None:
             entries = self._roots.entries(np.sqrt((1 - share) / q) * np.eye(q))
         own = self.covariance.start(likelihood.table[None, self.n_coef], share)

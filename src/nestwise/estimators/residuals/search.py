@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
@@ -34,6 +34,21 @@ class Curvature(NamedTuple):
     cov_slopes: Floats
     information: Floats
     is_concave: bool
+
+    @classmethod
+    def of(cls, directions: Floats, information: Floats, beta_slopes: Floats, cov_slopes: Floats) -> Self:
+        """Take the information and the slopes along the columns of `directions` (k, k)."""
+        values, vectors = np.linalg.eigh((information + information.T) / 2)
+        steep = np.abs(values) > _FLAT
+        axes = vectors[:, steep] / np.sqrt(np.abs(values[steep]))
+        back = np.linalg.solve(directions.T, vectors)
+        return cls(
+            directions @ axes,
+            axes.T @ beta_slopes,
+            np.einsum("kr,kab->rab", axes, cov_slopes),
+            back * np.maximum(values, 1.0 - steep) @ back.T,
+            bool((values[steep] > 0).all()),
+        )
 
 
 class WhitenedOptimum(NamedTuple):
@@ -138,14 +153,4 @@ def _measure(at: WhitenedPoint) -> Curvature:
     information, beta_slopes, cov_slopes = (np.array(part) / _STEP for part in zip(*changes, strict=True))
     if not np.isfinite(information).all():
         raise NoEstimate(status.NOT_CONVERGED)
-    values, vectors = np.linalg.eigh((information + information.T) / 2)
-    steep = np.abs(values) > _FLAT
-    axes = vectors[:, steep] / np.sqrt(np.abs(values[steep]))
-    back = np.linalg.solve(directions.T, vectors)
-    return Curvature(
-        directions @ axes,
-        axes.T @ beta_slopes,
-        np.tensordot(axes.T, cov_slopes, 1),
-        back * np.maximum(values, 1.0 - steep) @ back.T,
-        bool((values[steep] > 0).all()),
-    )
+    return Curvature.of(directions, information, beta_slopes, cov_slopes)
