@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import nestwise as nw
+from nestwise.models import standardized
 from nestwise.studies.intervals import wording
 from nestwise.studies.intervals.variances import PROFILE, variance_coverage
 
@@ -142,3 +143,23 @@ def test_the_page_sets_profile_intervals_beside_symmetric_ones():
     table = variance_coverage(12, 0)
     assert table.groupby("method")["coverage"].mean().idxmax() == PROFILE
     assert "of 4 cells" in wording.variance_answer(table) and len(wording.variance_cells(table)) == 6
+
+
+@pytest.mark.parametrize("covariate", ["manifest", "latent"])
+@pytest.mark.parametrize("groups", [["cluster"], ["cluster", "group"]])
+def test_standardized_intervals_of_many_clusters_are_the_jackknife_s(covariate, groups, monkeypatch):
+    rng, group = np.random.default_rng(0), np.arange(1800) // 3
+    x, z, noise = (
+        rng.normal(size=(3, 1800))
+        + rng.normal(size=(3, 600))[:, group]
+        + rng.normal(size=(3, 200))[:, group // 3]
+    )
+    data = pd.DataFrame({"cluster": group // 3, "group": group, "x": 5 * x, "z": z, "y": 2 * x + z + noise})
+    fit = nw.contextual("y ~ x + z", data, groups, covariate=covariate, split=["x"], cov_type="model")
+    monkeypatch.setattr(standardized, "_FOLDS", 200)
+    by_refits = fit.standardized_intervals()["se"]
+    monkeypatch.setattr(standardized, "_MANY", 200)
+    monkeypatch.setattr(standardized, "_SLIGHT", 1.0)
+    by_influence = fit.standardized_intervals()["se"]
+    assert not by_influence.equals(by_refits)
+    assert_allclose(by_influence, by_refits, rtol=0.05)  # the two differ by a few times 1 / clusters

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from kinds import plain_case
+from kinds import DATA, plain_case
 from numpy.testing import assert_allclose
 
+import nestwise as nw
+from nestwise.estimators.linear import estimator as linear
 from nestwise.inference.profile import Tangent
 
 
@@ -20,6 +22,11 @@ from nestwise.inference.profile import Tangent
         "latent, FIML",
         "latent, partly sampled",
         "latent, slopes",
+        "mediation",
+        "items, weighted",
+        "stabilised",
+        "own value by the mean",
+        "latent logistic",
     ],
 )
 def test_a_tangent_has_the_value_and_the_slopes_of_the_likelihood(kind):
@@ -45,3 +52,12 @@ def test_intervals_are_the_same_without_the_derivatives(monkeypatch):
     quick = fit.variance_intervals()
     monkeypatch.setattr(type(fit.estimate.model), "tangents", lambda *_: None)
     assert_allclose(quick, fit.variance_intervals(), rtol=2e-4)  # as against lme4's profiles
+
+
+@pytest.mark.parametrize("random", ["(1 + x | school)", "(1 | school/room)"])
+def test_a_linear_model_of_many_groups_has_the_same_intervals_by_its_gradient(random, monkeypatch):
+    fit = nw.lmm(f"y ~ x + {random}", DATA)
+    by_differences = fit.variance_intervals()
+    monkeypatch.setattr(linear, "_MANY_GROUPS", 0)
+    assert fit.estimate.model.tangents(fit.estimate) is not None
+    assert_allclose(fit.variance_intervals(), by_differences, rtol=1e-3, atol=1e-4)  # where each search stops

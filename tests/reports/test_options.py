@@ -204,3 +204,14 @@ def test_a_small_group_is_neither_named_nor_exported(report, rows, tmp_path, mon
     assert not re.search("Outlier|Vanished", everything())
     named = everything(hide_below=0)
     assert "Vanished" in named and ("Outlier" in named or name == "my-contextual")
+
+
+def test_an_indirect_effect_through_a_mediator_without_variance_is_called_undefined(report, tmp_path):
+    rng, school = np.random.default_rng(0), np.arange(300) // 10
+    x, noise = rng.normal(size=(2, 300)) + rng.normal(size=(2, 30))[:, school]
+    m = pd.Series(x + rng.normal(size=300))
+    m -= 0.9 * m.groupby(school).transform("mean")  # so that the schools differ less than by chance
+    pd.DataFrame({"school": school, "x": x, "m": m, "y": m + noise}).to_csv(tmp_path / "m.csv", index=False)
+    parameters = {"data": str(tmp_path / "m.csv"), "formula": "m ~ x; y ~ x + m", "groups": ["school"]}
+    html, _ = report("my-contextual", figures=False, **parameters)
+    assert "and undefined between" in html and "nan" not in html.split()

@@ -286,7 +286,10 @@ class Model(ABC):
         raise NotImplementedError
 
     def tangents(self, estimate: Estimate) -> Tangents | None:
-        """Return `loglik` with its derivatives, under the fit's rule, if that is quicker than differences."""
+        """Return `loglik` with its derivatives, under the fit's rule, if that is quicker than differences.
+
+        In a model that `concentrates`, they are those of `concentrated`.
+        """
         return None
 
     def points(self, estimate: Estimate) -> int:
@@ -297,6 +300,9 @@ class Model(ABC):
     def is_tuned(self) -> bool:
         """Whether kernels for a special case do the work, several times as fast as the general ones."""
         return False
+
+    def release(self) -> None:  # noqa: B027
+        """Free the copies of the rows that a fit has made, so that many fits can be kept. They come back."""
 
     def with_points(self, points: int | None) -> Self:
         """Return the model with this rule, or with None its most exact. One that has no choice stays."""

@@ -35,6 +35,7 @@ from nestwise.numerics.roots import unpack
 
 _INSIDE = 0.1  # a standard deviation from which a search can leave zero
 _ZERO, _LARGEST = 2e-3, 50.0  # and those that count as zero and as infinite
+_NEAR = 0.5  # the longest move of a position that a refit makes without starting afresh
 _WIDTH = 5e-3  # of the differences of (1), as a share of the position
 _EXACT = 1e-9  # the last step to b(v), whose error enters (1) in full
 _ARRIVED = 1e-3  # standard errors
@@ -129,13 +130,16 @@ class LinkedModel(Model):
         """Share out under REML what the clusters' `scores` of L lack of summing to zero."""
         return scores - scores.mean(axis=0) if self.reml else scores
 
-    def restricted_without(self, clusters: Integers) -> Floats:
+    def restricted_without(self, estimate: Estimate, clusters: Integers) -> Floats:
         """Return `without` under REML, where every cluster enters the others' part of (1)."""
         found = np.full((len(clusters), self.n_params), np.nan)
         with jackknife_progress(clusters) as bar:
             for at, cluster in enumerate(bar.over(clusters)):
+                rest = self.leaving_out(cluster)
                 with suppress(NoEstimate):
-                    found[at] = self.leaving_out(cluster).fit().values
+                    near = _Restricted(rest, self.points(estimate), rest.position(estimate.values))
+                    values = near.values_nearby() if estimate.status == status.CONVERGED else None
+                    found[at] = rest.fit().values if values is None else values
         return found
 
     def variance_interval(self, estimate: Estimate, j: int, alpha: float) -> tuple[float, float] | None:
@@ -222,6 +226,18 @@ class _Restricted:
         code = status.BOUNDARY if is_on_boundary else status.CONVERGED
         df = Satterthwaite(cov[:p, :p], cov_slopes.T, variances)
         return replace(found, status=code, llf=llf, cov=cov, bread=bread, df=df)
+
+    def values_nearby(self) -> Floats | None:
+        """Return the parameters at a maximum that lies near `position`, and well inside; or else None."""
+        start = self.position.copy()
+        try:
+            self.at(_newton(self.at, start[self.spreads])[0])
+        except NoEstimate:
+            return None
+        sizes = self.position[self.model.sizes]
+        if sizes.min() < _INSIDE or np.abs(self.position - start).max() > _NEAR:
+            return None
+        return self.model.estimate_at(self.position, self.points).values
 
     def profile(self, held: int) -> Callable[[float], float]:
         """Return the maximum of (1) over the other spreads, as a function of the entry `held`."""

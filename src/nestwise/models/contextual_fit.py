@@ -131,7 +131,8 @@ class ContextualFit(MixedFit):
 
         They are the jackknife's, whatever the `cov_type`. It leaves out each top-level cluster or, of more
         than 100, each hundredth. A slope that is undefined without some cluster has no interval. With a
-        survey, they come from its replicates, or from a jackknife of its primary units.
+        survey, they come from its replicates, or from a jackknife of its primary units. Complete data with
+        500 clusters or more, of which none has much leverage, get the cluster-robust delta method instead.
         """
         each = self.single_fits
         found = tuple(standardized_uncertainty(fit.estimate, fit.standardized.to_numpy()) for fit in each)

@@ -84,10 +84,12 @@ def tabulate(
         skewed[row] = _evaluate(effect, used, own[:, None] + draws)
 
     table = inference(pd.Series(estimates, list(effects)), np.array(se), df, alpha)
+    columns = ["p_value", "lower", "upper"]
+    found = table[columns].to_numpy(copy=True)
     for row, drawn in skewed.items():
         tail = max(min((drawn <= 0).sum(), (drawn >= 0).sum()), 0.5) / DRAWS
-        ends = np.quantile(drawn, [alpha / 2, 1 - alpha / 2])
-        table.loc[table.index[row], ["p_value", "lower", "upper"]] = [min(2 * tail, 1.0), *ends]
+        found[row] = [min(2 * tail, 1.0), *np.quantile(drawn, [alpha / 2, 1 - alpha / 2])]
+    table[columns] = found
     return table
 
 

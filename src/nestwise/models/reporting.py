@@ -66,6 +66,7 @@ def fit_fields(
         )
     if design.levels:
         notes += _few_clusters_note(found, model.n_clusters)
+    model.release()
     return {
         "formula": design.formula.text,
         "params": pd.Series(estimate.coef, terms),

@@ -8,9 +8,12 @@ from nestwise.estimators.latent.model import LatentModel
 from nestwise.estimators.latent.terms import Terms
 from nestwise.inference.jackknife import jackknife, jackknife_progress
 from nestwise.inference.sandwich import FixedDf, Uncertainty
+from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
 
 _FOLDS = 100
+_MANY = 500  # clusters, from which the jackknife and the delta method agree
+_SLIGHT = 0.03  # unless one has more leverage than this
 
 
 def split_slopes(terms: Terms) -> Integers:
@@ -29,7 +32,7 @@ def standardize(model: ManifestModel | LatentModel, values: Floats, level_varian
 def standardized_uncertainty(estimate: Estimate, standardized: Floats) -> Uncertainty:
     """Refit the model and the empty ones without each cluster, or each of 100 random sets of clusters.
 
-    A survey has its own replicates.
+    A survey has its own replicates, and very many clusters need no refits.
     """
     model = estimate.model
     assert isinstance(model, ManifestModel | LatentModel)
@@ -43,6 +46,8 @@ def standardized_uncertainty(estimate: Estimate, standardized: Floats) -> Uncert
     if (survey := model.survey) is not None:
         cov = survey.resampled(lambda each: np.array([shift(model.with_weights(own)) for own in each]))
         return Uncertainty("replicates", cov, FixedDf(survey.df))
+    if (linearised := _linearised(estimate, model, standardized)) is not None:
+        return Uncertainty("robust", linearised, FixedDf(model.n_clusters - 1))
     folds = min(model.n_clusters, _FOLDS)
     fold = np.random.default_rng(0).permutation(model.n_clusters) % folds
     quick = model.without_sets(estimate, fold) if isinstance(model, LatentModel) else {}
@@ -51,3 +56,25 @@ def standardized_uncertainty(estimate: Estimate, standardized: Floats) -> Uncert
     with jackknife_progress(others) as bar:
         shifts += [shift(model.only(fold != left_out)) for left_out in bar.over(others)]
     return Uncertainty("jackknife", jackknife(np.array(shifts)), FixedDf(folds - 1))
+
+
+def _linearised(
+    estimate: Estimate, model: ManifestModel | LatentModel, standardized: Floats
+) -> Floats | None:
+    """Return the covariance from each cluster's influence, if every one is small.
+
+    The slope is ``b sqrt(part / outcome)``, so it changes by ``db sqrt(part / outcome)``, and by half of
+    itself times the relative changes of the two variances.
+    """
+    if model.n_clusters < _MANY or estimate.status != status.CONVERGED:
+        return None
+    if estimate.working.leverage.max() > _SLIGHT or (by_level := model.level_influence()) is None:
+        return None
+    variances, slopes = model.level_variances(), split_slopes(model.terms)
+    with np.errstate(divide="ignore", invalid="ignore"):  # at a level that the data lack
+        relative = model.part_influence(by_level) / model.part_variances(variances)
+        relative -= by_level[:, -1:] / variances[-1]
+    relative = relative.reshape(len(relative), -1)[:, model.terms.targets[slopes] - model.terms.p]
+    ratios = standardize(model, np.ones(model.n_params), variances)
+    influence = estimate.influence[:, slopes] * ratios + standardized * relative / 2
+    return influence.T @ influence

@@ -20,7 +20,7 @@ _HALVINGS = 20
 _UPWARD = 1e-4  # upward curvature that is no error of the differences
 _SIDESTEP = 0.1  # the step along it
 _NEAR_ZERO = 1e-3
-_SLACK = 1e-6  # a loss that rounding or quadrature may cause
+SLACK = 1e-6  # a loss that rounding or quadrature may cause
 _ENOUGH = 1e-3  # the share of the promised gain that a step must bring
 
 
@@ -30,16 +30,18 @@ def ascend(
     information: Floats | None = None,
     negligible: float = 1e-11,
     approximate: bool = False,
+    roots: np.ndarray | bool = True,
+    slack: float = SLACK,
 ) -> tuple[Floats, np.ndarray]:
     """Return each problem's maximum (problems, r), and whether it was reached.
 
     `information` (problems, r, r) is a guess of that at the `start`. A search ends with a step whose squared
     length in standard errors is `negligible`. The scores of an `approximate` objective may not match its
-    values, so its search gives up once a step has been halved and still loses.
+    values, so its search gives up once a step has been halved and still loses. A loss of `slack` is no loss.
 
     A likelihood is even in the root of a variance, so a root of zero has a score of zero even where it should
-    grow. The information is therefore measured anew whenever a parameter arrives at zero, and a search that
-    would end where the curvature is upward steps aside.
+    grow. The information is therefore measured anew whenever a parameter that is marked in `roots` (r,)
+    arrives at zero, and a search that would end where the curvature is upward steps aside.
     """
     points = start.copy()
     reached = np.zeros(len(start), dtype=bool)
@@ -57,7 +59,7 @@ def ascend(
         step = np.linalg.solve(information, score[..., None])[..., 0]
         gain = (step * score).sum(axis=1)
         level = gain < negligible
-        at_saddle = level & sidestep.any(axis=1) & (value > last_saddle[active] + _SLACK)
+        at_saddle = level & sidestep.any(axis=1) & (value > last_saddle[active] + SLACK)
         step[at_saddle] = sidestep[at_saddle]
         last_saddle[active[at_saddle]] = value[at_saddle]
 
@@ -71,7 +73,7 @@ def ascend(
         information, step, gain = information[going], step[going], gain[going]
 
         origin, before = points[active], value
-        step, value, new_score, halved = _line_search(objective, origin, active, value, score, step)
+        step, value, new_score, halved = _line_search(objective, origin, active, value - slack, score, step)
         points[active] = origin + step
         if approximate:
             value[halved & (value < before)] = np.nan
@@ -80,7 +82,8 @@ def ascend(
         expected = (information @ step[..., None])[..., 0]
         too_flat = ~((change * step).sum(axis=1) > 0.1 * (expected * step).sum(axis=1))
         slow = gain > last_gain[active] / 3
-        at_zero = ((np.abs(points[active]) < _NEAR_ZERO) & (np.abs(origin) >= _NEAR_ZERO)).any(axis=1)
+        arrived = (np.abs(points[active]) < _NEAR_ZERO) & (np.abs(origin) >= _NEAR_ZERO)
+        at_zero = (arrived & roots).any(axis=1)
         stale = halved | too_flat | slow | at_zero | at_saddle[going]
         last_gain[active] = gain
 
@@ -113,7 +116,7 @@ def definite(information: Floats) -> Floats:
 def _line_search(
     objective: Objective, origin: Floats, which: Integers, value: Floats, score: Floats, step: Floats
 ) -> tuple[Floats, Floats, Floats, np.ndarray]:
-    """Halve each `step` until it gains enough.
+    """Halve each `step` until it gains enough over `value`.
 
     Returns the steps, the values and scores at their ends, and which steps were halved. The value is NaN
     where no step leads uphill.
@@ -124,7 +127,7 @@ def _line_search(
     halved = np.zeros(len(step), dtype=bool)
     for _ in range(_HALVINGS):
         promised = (step * score).sum(axis=1)
-        poor = ~(new_value >= value + _ENOUGH * promised - _SLACK)
+        poor = ~(new_value >= value + _ENOUGH * promised)
         if not poor.any():
             break
         step[poor] /= 2

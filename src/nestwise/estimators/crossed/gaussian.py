@@ -16,6 +16,7 @@ from nestwise.estimators.crossed.cholesky import Precision
 from nestwise.estimators.crossed.covariance import Roots
 from nestwise.estimators.crossed.layout import Layout, sum_by
 from nestwise.numerics.arrays import Floats, Integers
+from nestwise.progress import evaluated
 
 _FEW_ROWS = 500  # which cost less than it would to condense them
 
@@ -41,6 +42,7 @@ class GaussianSurface:
 
     def at(self, position: Floats, near: object = None) -> "GaussianPoint":
         """Evaluate the deviance at the root with the entries `position`."""
+        evaluated()
         return GaussianPoint(self, position)
 
     def condensed(self) -> "GaussianSurface":

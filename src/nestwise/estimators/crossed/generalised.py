@@ -190,7 +190,9 @@ class LaplaceModel(CrossedModel, LinkedModel):
         )
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
-        return self.restricted_without(clusters) if self.reml else super().without(estimate, clusters)
+        if self.reml:
+            return self.restricted_without(estimate, clusters)
+        return super().without(estimate, clusters)
 
     def simulate(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
         linear = self.draw_linear(values, rng, size) + self._surface.offset

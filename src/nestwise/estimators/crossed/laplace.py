@@ -24,6 +24,7 @@ from nestwise.estimators.crossed.covariance import Roots
 from nestwise.estimators.crossed.layout import Layout, sum_by
 from nestwise.estimators.families import Derivatives, Family
 from nestwise.numerics.arrays import Floats, Integers
+from nestwise.progress import evaluated
 
 EXACT = 2e-10  # the largest change in a linear predictor that Newton's next step would make
 MOST_STEPS = 60
@@ -51,6 +52,7 @@ class LaplaceSurface:
 
     def at(self, position: Floats, near: "LaplacePoint | None" = None) -> "LaplacePoint":
         """Evaluate the deviance. The search for the modes starts from the linear predictor of `near`."""
+        evaluated()
         with np.errstate(over="ignore", invalid="ignore"):
             return LaplacePoint(self, position, near)
 

@@ -36,6 +36,7 @@ from nestwise.estimators.crossed.layout import sum_by
 from nestwise.estimators.families import Derivatives
 from nestwise.numerics import hermite
 from nestwise.numerics.arrays import Floats
+from nestwise.progress import evaluated
 
 _CENTRED = 1e-4  # the last step to a group's mode, in the linear predictor. The nodes need no more
 _SURE = 1e-3  # a step of the other effects that is too short to overshoot
@@ -48,6 +49,7 @@ class SmallGroupsSurface(LaplaceSurface):
     points: int = 8
 
     def at(self, position: Floats, near: LaplacePoint | None = None) -> "SmallGroupsPoint":
+        evaluated()
         with np.errstate(over="ignore", invalid="ignore"):
             return SmallGroupsPoint(self, position, near)
 

@@ -16,6 +16,7 @@ from nestwise.estimators.latent.regression import regression_form
 from nestwise.estimators.latent.sample import Sample
 from nestwise.estimators.latent.search import maximise_without
 from nestwise.estimators.latent.unrestricted import JointMaximum, constant, optimise
+from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.profile import Tangent
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
@@ -82,10 +83,12 @@ class CompleteMaximum:
         """Return the standard parameters (count, k) without each of `clusters`; NaN where there are none."""
         joint, data = self.joint, self.sample.statistics
         found = np.full((len(clusters), len(joint.free)), np.nan)
-        for position, cluster in enumerate(clusters.tolist()):
-            coef, sigma = joint.coef.copy(), joint.sigma.copy()
-            if maximise_without(data, coef, sigma, joint.free, cluster, joint.evaluated) <= status.BOUNDARY:
-                found[position] = regression_form(coef, sigma, self._levels)[0]
+        with jackknife_progress(clusters) as bar:
+            for position, cluster in enumerate(bar.over(clusters.tolist())):
+                coef, sigma = joint.coef.copy(), joint.sigma.copy()
+                code = maximise_without(data, coef, sigma, joint.free, cluster, joint.evaluated)
+                if code <= status.BOUNDARY:
+                    found[position] = regression_form(coef, sigma, self._levels)[0]
         return found[:, self._places]
 
     @cached_property

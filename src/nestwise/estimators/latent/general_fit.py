@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Protocol, Self, TypeVar
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -13,16 +13,21 @@ from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.profile import Tangent
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
-from nestwise.numerics.ascent import STEP, ascend, curvature, definite
+from nestwise.numerics.ascent import SLACK, STEP, ascend, definite
 
 _AT_A_TIME = 8_000  # points x cells, so that the arrays stay in the cache
 _REFITS_AT_A_TIME = 20  # between two moves of the progress bar
 _ZERO = 1e-5  # a standardised SD that is zero
 _INSIDE = 0.05  # and one from which a search can leave zero
 _VANISHING = 0.02  # and one of a predictor's part, below which it has no slope to speak of
-_SHORT = 0.1  # a Newton step that needs no check
+_SHORT = 0.1  # a Newton step that is a good start
+_SURE = 0.003  # and one that, from the exact information, is right to 1%
+_MANY_CLUSTERS = 1000  # among which 1% of a few clusters' steps changes no standard error
 # The squared lengths, in standard errors, of the step that ends a search with a rough rule, and a refit.
 _ROUGH, _REFIT = 1e-2, 1e-5
+_RULE_ERROR = 1e-3  # of the log-likelihood, under a rule that has settled
+_CLUSTERS_EACH = 10  # for each parameter, from which the clusters' scores are a good guess of the information
+_MOST_KEPT = 2_000_000  # numbers in the single clusters' information
 
 
 class Searchable(Protocol):
@@ -30,6 +35,8 @@ class Searchable(Protocol):
 
     @property
     def can_be_refined(self) -> bool: ...
+    @property
+    def diagonal(self) -> np.ndarray: ...
     def total(
         self, points: Floats, _: Integers, without: Integers | None = None
     ) -> tuple[Floats, Floats]: ...
@@ -120,6 +127,14 @@ class Surface:
             values[at], totals[at] = llf.sum(axis=1), scores.sum(axis=2).T
         return values, totals
 
+    def guessed_information(self, points: Floats) -> Floats | None:
+        """Return the outer products (count, r, r) of the clusters' scores, if there are enough clusters."""
+        if len(self.likelihood.design.cells.cluster_weights) < _CLUSTERS_EACH * points.shape[1]:
+            return None
+        scores = np.concatenate([own for _, _, own in self.by_cluster(points)], axis=1).swapaxes(0, 1)
+        scores -= scores.mean(axis=2, keepdims=True)
+        return scores @ scores.mT
+
     def settled(self, point: Floats) -> "Surface":
         """Return the surface with a rule that is fine enough at `point`."""
         likelihood, _ = self.likelihood.settled(self.roots(point[None]))
@@ -150,6 +165,13 @@ class Surface:
     @cached_property
     def _sizes(self) -> list[int]:
         return [int(mask.sum()) for mask in self.free]
+
+
+class _Information(NamedTuple):
+    """The observed information (r, r), and the `own` parts (r, r) that some clusters have in it."""
+
+    total: Floats
+    own: dict[int, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,10 +205,8 @@ class GeneralMaximum:
 
     @cached_property
     def bread(self) -> Floats:
-        """The inverse (r, r) of the observed information, which is from differences of the scores."""
-        score = self.scores.sum(axis=0, keepdims=True)
-        information = curvature(self.surface.total, self.point[None], np.zeros(1, dtype=np.int64), score)
-        return np.linalg.inv(definite(information[0])).astype(float)
+        """The inverse (r, r) of the observed information."""
+        return np.linalg.inv(definite(self._information.total)).astype(float)
 
     @property
     def model_cov(self) -> Floats:
@@ -207,29 +227,40 @@ class GeneralMaximum:
         return np.where((reached & inside)[:, None], self.surface.standard(points), np.nan)
 
     def _refits(self, clusters: Integers) -> tuple[Floats, np.ndarray]:
-        start, information = np.tile(self.point, (len(clusters), 1)), None
+        points = np.tile(self.point, (len(clusters), 1))
         if self._at_zero.any():  # without a cluster, the maximum may lie inside
-            start[:, self._at_zero] = _INSIDE
-        else:
-            information = self._information_without(clusters)
-            scores = self.scores.sum(axis=0) - self.scores[clusters]
-            steps = np.linalg.solve(definite(information), scores[..., None])[..., 0]
-            short = np.abs(steps).max(axis=1) < _SHORT
-            start[short] += steps[short]
-        return refits(self.surface, clusters, start, information)
+            points[:, self._at_zero] = _INSIDE
+            return refits(self.surface, clusters, points, None)
+        total, own = self._information
+        average = total / len(self.scores)
+        information = total - np.array([own.get(cluster, average) for cluster in clusters.tolist()])
+        scores = self.scores.sum(axis=0) - self.scores[clusters]
+        steps = np.linalg.solve(definite(information), scores[..., None])[..., 0]
+        short = np.abs(steps).max(axis=1) < _SHORT
+        points[short] += steps[short]
+
+        sizes = np.where(self.surface.diagonal, np.abs(self.point), 1.0)
+        reached = (np.abs(steps) < _SURE * sizes).all(axis=1) & np.isin(clusters, list(own))
+        reached &= len(self.scores) > _MANY_CLUSTERS
+        left = ~reached
+        points[left], reached[left] = refits(self.surface, clusters[left], points[left], information[left])
+        return points, reached
 
     @cached_property
     def _at_zero(self) -> np.ndarray:
         return self.surface.diagonal & (self.point == 0)
 
-    def _information_without(self, clusters: Integers) -> Floats:
-        """Return the information (count, r, r) without each of `clusters`, from one pass of differences."""
-        r = len(self.point)
-        information = np.empty((len(clusters), r, r))
+    @cached_property
+    def _information(self) -> _Information:
+        """Take differences of the scores. Of very many clusters, those with the largest keep their part."""
+        r, scores = len(self.point), self.scores
+        sizes = (scores**2 / (scores**2).mean(axis=0).clip(1e-300)).sum(axis=1)
+        kept = np.argsort(sizes)[-max(_MOST_KEPT // r**2, 1) :]
+        total, own = np.empty((r, r)), np.empty((len(kept), r, r))
         for at, _, moved in self.surface.by_cluster(self.point + STEP * np.eye(r)):
-            slopes = (self.scores.T[:, None] - moved) / STEP
-            information[:, at] = (slopes.sum(axis=2, keepdims=True) - slopes[..., clusters]).T
-        return (information + information.mT) / 2
+            slopes = (scores.T[:, None] - moved).T / STEP
+            total[at], own[:, at] = slopes.sum(axis=0), slopes[kept]
+        return _Information((total + total.T) / 2, dict(zip(kept.tolist(), (own + own.mT) / 2, strict=True)))
 
 
 def maximise(surface: Surface, starts: Floats) -> GeneralMaximum:
@@ -237,7 +268,7 @@ def maximise(surface: Surface, starts: Floats) -> GeneralMaximum:
     points = np.array([surface.point(surface.likelihood.roots(start)) for start in starts])
     points[:, surface.diagonal] = points[:, surface.diagonal].clip(_INSIDE)
     if surface.likelihood.rule is None:
-        point = highest(surface, points)
+        point = highest(surface, points, surface.guessed_information(points))
     else:
         surface, point = maximise_by_quadrature(surface, points[0])
     point = np.where(surface.diagonal & (np.abs(point) < _ZERO), 0.0, point)
@@ -245,9 +276,9 @@ def maximise(surface: Surface, starts: Floats) -> GeneralMaximum:
     return GeneralMaximum(surface, point, float(llf.sum()), scores[:, 0].T)
 
 
-def highest(surface: Searchable, starts: Floats) -> Floats:
+def highest(surface: Searchable, starts: Floats, information: Floats | None = None) -> Floats:
     """Return the highest maximum of an exact surface from the points `starts`, or raise `NoEstimate`."""
-    points, reached = ascend(surface.total, starts)
+    points, reached = ascend(surface.total, starts, information, roots=surface.diagonal)
     if not reached.any():
         raise NoEstimate(status.NOT_CONVERGED)
     points = points[reached]
@@ -260,11 +291,12 @@ def maximise_by_quadrature(surface: AnySurface, start: Floats) -> tuple[AnySurfa
     A search may fail only because its rule is too coarse for its scores to match its values.
     """
     surface = surface.recentred(start)
-    points, reached = ascend(surface.total, start[None], negligible=_ROUGH, approximate=True)
+    search = partial(ascend, roots=surface.diagonal)
+    points, reached = search(surface.total, start[None], negligible=_ROUGH, approximate=True)
     point = points[0] if reached[0] else start
     surface = surface.settled(point)
     while True:
-        points, reached = ascend(surface.total, point[None], approximate=surface.can_be_refined)
+        points, reached = search(surface.total, point[None], approximate=surface.can_be_refined)
         point = points[0]
         if reached[0]:
             finer = surface.settled(point)
@@ -308,5 +340,9 @@ def _search_without(
     def others(points: Floats, which: Integers) -> tuple[Floats, Floats]:
         return surface.total(points, which, clusters[which])
 
-    points, reached = ascend(others, start, information, _REFIT, approximate=surface.can_be_refined)
+    # Over such short steps, a coarse rule's own error would often outweigh the gain.
+    slack = _RULE_ERROR if surface.can_be_refined else SLACK
+    points, reached = ascend(
+        others, start, information, _REFIT, surface.can_be_refined, surface.diagonal, slack
+    )
     return points, reached | surface.has_vanishing_part(points)

@@ -24,6 +24,7 @@ from nestwise.numerics.arrays import Floats
 from nestwise.numerics.pointwise import gram, matmul, outer, plus_transpose
 from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import covariance_root
+from nestwise.progress import evaluated
 
 
 class Roots(NamedTuple):
@@ -115,6 +116,7 @@ class LatentLikelihood:
 
     def evaluate(self, roots: Roots, t: Floats | None) -> tuple[Implied, Evaluation]:
         """Evaluate the normal likelihood given `t` (s, nodes, points, clusters). Nodes count as points."""
+        evaluated()
         implied = Implied(self.design, self._parts(roots, t))
         return implied, Evaluation(self.design.cells, implied.moments)
 

@@ -18,7 +18,7 @@ from nestwise.estimators.latent.parameters import Order, Scaling
 from nestwise.estimators.latent.rows import ContextualRows, LevelSplit, OwnParts
 from nestwise.estimators.latent.sample import Sample
 from nestwise.estimators.latent.terms import Terms
-from nestwise.estimators.latent.unrestricted import climb, cross_products, overall_weights
+from nestwise.estimators.latent.unrestricted import climb, overall_weights
 from nestwise.estimators.latent.working import working_model
 from nestwise.estimators.linear.estimator import LinearModel
 from nestwise.estimators.parameters import Parameters
@@ -26,6 +26,7 @@ from nestwise.estimators.quadrature.model import QuadratureModel
 from nestwise.inference.survey import Weights
 from nestwise.inference.working import Working
 from nestwise.numerics.arrays import Floats, Integers
+from nestwise.numerics.runs import run_sums
 from nestwise.numerics.symmetric import square_root
 
 MANY_GROUPS = 300
@@ -58,14 +59,31 @@ class ObservedMeans:
         """Return the variances (m + 1, 3) by level of the split predictors and outcome, in empty models."""
         return self.sample.level_variances(self.terms.m + 1)
 
+    def level_influence(self) -> Floats | None:
+        """Return each cluster's influence (clusters, m + 1, 3) on those, if it is known."""
+        return self.sample.level_influence(self.terms.m + 1)
+
     def part_variances(self, level_variances: Floats) -> Floats:
         """Return the variance (m, 3) of each part: the observed one, whatever the `level_variances`."""
+        squares, rows = self._part_squares()
+        return squares.sum(axis=0) / rows.sum()
+
+    def part_influence(self, level_influence: Floats) -> Floats:
+        """Return each cluster's influence (clusters, m, 3) on those."""
+        squares, rows = self._part_squares()
+        return (squares - rows[:, None, None] * squares.sum(axis=0) / rows.sum()) / rows.sum()
+
+    def _part_squares(self) -> tuple[Floats, Floats]:
+        """Return each cluster's weighted sum of squares (clusters, m, 3) of the parts, and its rows."""
         p, m = self.terms.p, self.terms.m
         manifest, present = self.sample.at_observed_means(p)
-        data, variances = manifest.statistics, np.zeros(p + 3 * m)
-        squares = np.add(*cross_products(data)).diagonal() * manifest.scale**2
-        variances[present] = squares[:-1] / (overall_weights(data) @ data.sizes)
-        return variances[p:].reshape(m, 3)
+        data = manifest.statistics
+        rows = data.sizes * overall_weights(data)
+        own = run_sums(data.means**2 * rows[:, None], data.first)
+        own[:, data.varying] += data.within.diagonal(axis1=1, axis2=2)
+        squares = np.zeros((len(own), p + 3 * m))
+        squares[:, present] = (own * manifest.scale**2)[:, :-1]
+        return squares[:, p:].reshape(len(own), m, 3), run_sums(rows, data.first)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -116,7 +116,7 @@ class LatentModel(Model):
     def search(self) -> GeneralMaximum:
         """Return the maximum of the general likelihood, or raise `NoEstimate`."""
         terms, likelihood = self.terms, self._likelihood
-        plain, inside = starts.plain_starts(self.sample, terms.p, terms.m)
+        plain, inside = starts.plain_starts(self.sample, terms.p, terms.m, self._has_holes)
         if terms.is_plain:
             points = starts.without_slopes(plain, self.order)
         else:
@@ -216,6 +216,10 @@ class LatentModel(Model):
             return np.full((self.terms.m + 1, 3), np.nan)
         return self._empty_variances(self._empty_fit.values)
 
+    def level_influence(self) -> Floats | None:
+        """Return each cluster's influence (clusters, m + 1, 3) on those, if it is known."""
+        return None if self._has_holes else self.sample.level_influence(self.terms.m + 1)
+
     def without_sets(self, estimate: Estimate, sets: Integers) -> dict[int, tuple[Floats, Floats]]:
         """Return the parameters and `level_variances` without each of the clusters' `sets`.
 
@@ -234,6 +238,10 @@ class LatentModel(Model):
     def part_variances(self, level_variances: Floats) -> Floats:
         """Return the variance (m, 3) of each part, which is among the `level_variances`."""
         return level_variances[:-1]
+
+    def part_influence(self, level_influence: Floats) -> Floats:
+        """Return each cluster's influence (clusters, m, 3) on those."""
+        return level_influence[:, :-1]
 
     def effects(self, estimate: Estimate) -> tuple[Floats, ...]:
         return self._posterior(estimate.values).effects()[0]

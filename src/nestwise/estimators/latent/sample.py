@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nestwise.estimators.latent.statistics import Statistics, describe, group_moments
-from nestwise.estimators.latent.unrestricted import cluster_means, optimise, overall_weights
+from nestwise.estimators.latent.unrestricted import JointMaximum, cluster_means, optimise, overall_weights
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.runs import run_codes, run_sums
@@ -77,13 +77,23 @@ class Sample:
 
     def level_variances(self, d: int) -> Floats:
         """Return the variance (d, 3) of each of the last `d` columns by level, in a model of it alone."""
-        live, variances = self.varying_levels(d), np.full((d, 3), np.nan)
-        for response in range(d):
-            column = len(self.levels) - d + response
-            best = optimise(_only_column(self.statistics, column), 1, live[:, [response]])
+        variances = np.full((d, 3), np.nan)
+        for response, best in enumerate(self._empty_models(d)):
             if best.status <= status.BOUNDARY:
-                variances[response] = np.where(best.lost, 0.0, best.sigma[:, 0, 0]) * self.scale[column] ** 2
-        return variances
+                variances[response] = np.where(best.lost, 0.0, best.sigma[:, 0, 0])
+        return variances * self.scale[-d:, None] ** 2
+
+    def level_influence(self, d: int) -> Floats | None:
+        """Return each cluster's influence (clusters, d, 3) on those, unless some variance is zero."""
+        maxima = self._empty_models(d)
+        if any(best.status != status.CONVERGED for best in maxima):
+            return None
+        influence = np.stack([best.evaluated[1] @ best.bread[:, 1:] for best in maxima], axis=1)
+        return influence * self.scale[-d:, None] ** 2
+
+    def _empty_models(self, d: int) -> list[JointMaximum]:
+        live, first = self.varying_levels(d), len(self.levels) - d
+        return [optimise(_only_column(self.statistics, first + j), 1, live[:, [j]]) for j in range(d)]
 
 
 class Powers(NamedTuple):

@@ -12,6 +12,7 @@ from nestwise.estimators.latent.unrestricted import maxima, starting_points
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 
+_MANY_CLUSTERS = 1000
 _LEAST_RELIABILITY = 0.4  # by which a start's slopes are corrected
 
 
@@ -34,20 +35,21 @@ def with_lent_variance(own: np.ndarray, observed: np.ndarray, shares: Shares) ->
     return live
 
 
-def plain_starts(sample: Sample, p: int, m: int) -> tuple[Floats, bool]:
+def plain_starts(sample: Sample, p: int, m: int, has_holes: bool) -> tuple[Floats, bool]:
     """Return standard parameters (count, k) of the model of main effects, as if the data were complete.
 
     They are its distinct maxima, if all lie inside the parameter space, which the flag tells. On the boundary
-    a slope can be huge, so they are then the places from which those maxima were sought.
+    a slope can be huge, so they are then the places from which those maxima were sought. That is
+    also so for large data with holes and one such place, where a maximum would cost more than it saves.
     """
     data, live = sample.statistics, sample.varying_levels(m + 1)
-    found = maxima(data, p, live)
-    inside = all(one.status == status.CONVERGED for one in found)
+    points = list(starting_points(data, p, live))[::-1]
+    is_enough = has_holes and len(points) == 1 and len(data.first) > _MANY_CLUSTERS
+    found = [] if is_enough else maxima(data, p, live)
+    inside = bool(found) and all(one.status == status.CONVERGED for one in found)
     if inside:
         distinct = {round(one.llf, 3): (one.coef, one.sigma) for one in found}
         points = [distinct[llf] for llf in sorted(distinct, reverse=True)]
-    else:
-        points = list(starting_points(data, p, live))[::-1]
     at = places(Order(Terms.main_effects(p, m, sample.depth), sample.depth, m))
     return np.array([regression_form(*point, sample.levels[:p].copy())[0][at] for point in points]), inside
 

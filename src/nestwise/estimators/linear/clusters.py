@@ -1,5 +1,7 @@
 """What a linear mixed model says of single groups: their predicted effects, and the fit without each."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from nestwise.estimators.linear.groups import Groups, Rows, Structure
@@ -7,7 +9,7 @@ from nestwise.estimators.linear.likelihood import State, explain_tile, whiten_ti
 from nestwise.estimators.linear.scores import condition_effects
 from nestwise.estimators.linear.search import maximise
 from nestwise.numerics import status
-from nestwise.numerics.arrays import Floats, Integers
+from nestwise.numerics.arrays import Floats
 
 
 def predict_effects(
@@ -33,16 +35,18 @@ def predict_effects(
     return (means[top], means[inner]), (spreads[top], spreads[inner])
 
 
-def refit_without(rows: Rows, groups: Groups, model: Structure, state: State, clusters: Integers) -> Floats:
+def refit_without(
+    rows: Rows, groups: Groups, model: Structure, state: State, clusters: Iterable[int]
+) -> Floats:
     """Return the standardised estimates (count, p + k) without each of `clusters`; NaN where there are none.
 
     `state` is at the optimum, and is overwritten.
     """
     q, free, runs = model.pairs[-1, 0], tuple(model.pairs.T), rows.starts[rows.clusters]
     root, spread = state.root[free], np.diag(state.cov).copy()
-    found = np.full((len(clusters), len(spread) + len(root)), np.nan)
+    found = []
     groups = groups._replace(stack=groups.stack.copy(), mask=groups.mask.copy())
-    for position, k in enumerate(clusters):
+    for k in clusters:
         # Empty the cluster's slots, and take its other rows out of the pooled products.
         tile = np.searchsorted(groups.firsts, k, side="right") - 1
         in_tile = k - groups.firsts[tile]
@@ -60,6 +64,6 @@ def refit_without(rows: Rows, groups: Groups, model: Structure, state: State, cl
         best = maximise(rest, model, state, root)
         groups.stack[slots], groups.mask[slots] = stack, mask
         still_identified = (np.diag(state.cov) <= 1e9 * spread).all()
-        if best.status <= status.BOUNDARY and still_identified:
-            found[position] = np.concatenate([state.beta, (state.root @ state.root)[free]])
-    return found
+        values = np.concatenate([state.beta, (state.root @ state.root)[free]])
+        found.append(values if best.status <= status.BOUNDARY and still_identified else np.nan * values)
+    return np.reshape(found, (-1, len(spread) + len(root)))

@@ -26,7 +26,9 @@ from nestwise.estimators.linear.search import maximise
 from nestwise.estimators.nested import NestedModel
 from nestwise.inference.cov_types import offered_with
 from nestwise.inference.cr2_products import MOST_COEFFICIENTS, ProductsDf, of_samples, sample_chunks
+from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.linearised import Linearised, MixedLinearised
+from nestwise.inference.profile import Tangent, Tangents
 from nestwise.inference.sandwich import Uncertainty, beside, sandwich, variance_shortfall
 from nestwise.inference.survey import Weights
 from nestwise.inference.whitening import whiten_nested
@@ -38,6 +40,7 @@ from nestwise.numerics.runs import run_codes
 from nestwise.numerics.symmetric import square_root
 
 _IN_KERNEL = ("model", "robust")  # the errors that `fit_block` prepares
+_MANY_GROUPS = 2000  # from which the gradient saves a profile more than its chain rule costs
 _ADJUSTED = ("cr2", "auto")  # and those that follow from the groups' products, without weights
 
 
@@ -97,17 +100,11 @@ class LinearModel(NestedModel):
         return self.loglik(values, best=True)
 
     def loglik(self, values: Floats, best: bool = False) -> float:
-        (_, groups, _), pairs, p = self._reduced, self._structure.pairs, self.n_coef
-        standard = self._scale.standardise(values)
-        if len(pairs) == len(self.blocks) + 1:  # no covariances
-            root = np.sqrt(np.maximum(standard[p:], 0.0))
-        else:
-            root = plain(square_root(unpack(plain(standard[p:]), pairs))[tuple(pairs.T)])
-        state = new_state(groups, self._structure)
-        deviance = evaluate(groups, self._structure, state, root)
+        deviance, state = self._evaluated(values)
         if not (self.reml or best) and np.isfinite(deviance):  # the restricted likelihood has no coefficients
-            deviance += (standard[:p] - state.beta) @ np.linalg.solve(state.cov, standard[:p] - state.beta)
-        return float(self._scale.llf(deviance, groups.nobs))
+            shift = self._scale.standardise(values)[: self.n_coef] - state.beta
+            deviance += float(shift @ np.linalg.solve(state.cov, shift))
+        return float(self._scale.llf(deviance, self._reduced[1].nobs))
 
     def simulate(self, values: Floats, rng: np.random.Generator, size: int) -> Floats:
         linear = self.draw_linear(values, rng, size)
@@ -163,6 +160,14 @@ class LinearModel(NestedModel):
             self.x / np.sqrt(variance), residuals / np.sqrt(variance), levels, self._inside
         )
 
+    def tangents(self, estimate: Estimate) -> Tangents | None:
+        def tangent(values: Floats) -> Tangent:
+            deviance, state = self._evaluated(values)
+            llf = float(self._scale.llf(deviance, self._reduced[1].nobs))
+            return Tangent(llf, -state.gradient / 2, self._scale.jacobian[:, self.n_coef :])
+
+        return tangent if len(self.starts) > _MANY_GROUPS else None
+
     def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
         """CR2 comes from the groups' products where it can, which is much quicker than from the rows."""
         if cov_type == "cr2" and self._inside is None and self.n_coef <= MOST_COEFFICIENTS:
@@ -175,8 +180,14 @@ class LinearModel(NestedModel):
         return super().uncertainty(estimate, cov_type)
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
-        standard = refit_without(*self._reduced[:2], self._structure, self._state(estimate), clusters)
+        with jackknife_progress(clusters) as bar:
+            standard = refit_without(
+                *self._reduced[:2], self._structure, self._state(estimate), bar.over(clusters)
+            )
         return self._scale.values(standard)
+
+    def release(self) -> None:
+        vars(self).pop("_reduced", None)
 
     def with_weights(self, weights: Weights) -> Self:
         groups = weights[1] if self.outer else None
@@ -231,6 +242,17 @@ class LinearModel(NestedModel):
     @cached_property
     def _scale(self) -> Scale:
         return Scale.of(self._reduced[2], self._structure)
+
+    def _evaluated(self, values: Floats) -> tuple[float, State]:
+        """Return the kernel's deviance and state at the variances among `values`."""
+        groups, pairs = self._reduced[1], self._structure.pairs
+        variances = self._scale.standardise(values)[self.n_coef :]
+        if len(pairs) == len(self.blocks) + 1:  # no covariances
+            root = np.sqrt(np.maximum(variances, 0.0))
+        else:
+            root = plain(square_root(unpack(plain(variances), pairs))[tuple(pairs.T)])
+        state = new_state(groups, self._structure)
+        return evaluate(groups, self._structure, state, root), state
 
     def _state(self, estimate: Estimate) -> State:
         state = new_state(self._reduced[1], self._structure)

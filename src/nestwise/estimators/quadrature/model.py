@@ -179,7 +179,7 @@ class QuadratureModel(NestedModel, LinkedModel):
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
         if self.reml:
-            return self.restricted_without(clusters)
+            return self.restricted_without(estimate, clusters)
         return np.array([self._natural(theta) for theta in self._solver.without(estimate.point, clusters)])
 
     def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:

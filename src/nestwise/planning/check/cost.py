@@ -41,7 +41,7 @@ def fit_cost(design: ModelFrame, estimate: Estimate, jackknife: bool = False) ->
     if points and estimate.kind == "REML":
         cost *= 10  # its search takes differences
     if design.survey is not None:
-        cost += 3e-4 * rows  # each replicate weights the rows anew
+        cost += 5e-4 * rows  # each replicate weights the rows anew
     if jackknife:
         cost *= 1 + each_refit * min(model.n_clusters or rows, EXACT_REFITS)
     return cost

@@ -1,7 +1,7 @@
 """Data with something that the formula leaves out, and the price of allowing for it where there is none."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,7 @@ def _design(words: str, clusters: int, size: int, treated: int | None = None) ->
     return [Described(clusters, clusters // 2 if treated is None else treated, size=size, words=words)]
 
 
+@cache  # every draw reads them
 def _rows(design: HardDesign) -> pd.DataFrame:
     """Return the same rows for every sample.
 

@@ -42,6 +42,7 @@ from nestwise.estimators.latent.terms import Terms
 from nestwise.estimators.latent.unrestricted import overall_weights
 from nestwise.estimators.latent.working import largest_leverage
 from nestwise.estimators.parameters import Parameters
+from nestwise.inference.profile import Tangent, Tangents
 from nestwise.inference.survey import Weights
 from nestwise.inference.working import Working
 from nestwise.numerics import status
@@ -130,6 +131,17 @@ class SystemModel(Model):
             return np.nan
         with np.errstate(all="ignore"):
             return (self._kept or self._surface.settled(point)).loglik(point) + self._constant
+
+    def tangents(self, estimate: Estimate) -> Tangents | None:
+        layout = self.layout
+        surface = replace(estimate.point.surface, free=self._surface.free, stabilised=False)
+
+        def tangent(values: Floats) -> Tangent:
+            point = layout.point_of(values)
+            (llf,), (score,) = surface.total(point[None], np.zeros(1, dtype=np.int64))
+            return Tangent(llf + self._constant, score, layout.back @ surface.jacobian(point))
+
+        return tangent
 
     def with_rule_of(self, estimate: Estimate) -> Self:
         other = copy(self)

@@ -52,7 +52,7 @@ class SystemMaximum:
     @property
     def standard(self) -> Floats:
         """The standard parameters (k,)."""
-        return self._standard(self.point[None])[0]
+        return self.surface.standard(self.point[None])[0]
 
     @property
     def undefined(self) -> Integers:
@@ -61,9 +61,8 @@ class SystemMaximum:
 
     @property
     def jacobian(self) -> Floats:
-        """The derivative (k, r) of `standard`. That is quadratic, so central differences are exact."""
-        steps = np.eye(len(self.point))
-        return (self._standard(self.point + steps) - self._standard(self.point - steps)).T / 2
+        """The derivative (k, r) of `standard`."""
+        return self.surface.jacobian(self.point)
 
     @cached_property
     def information(self) -> Floats:
@@ -87,13 +86,13 @@ class SystemMaximum:
         steps = -np.linalg.solve(information, self._own_scores[clusters, :, None])[..., 0]
         start = self.point + steps * (np.abs(steps).max(axis=1, keepdims=True) < _SHORT)
         points, reached = refits(self.surface, clusters, start, information)
-        stuck = self.surface.layout.may_be_zero[self.surface.free] & (np.abs(points) < _ZERO)
+        stuck = self.surface.diagonal & (np.abs(points) < _ZERO)
         if stuck.any():  # a root of zero has a score of zero, so ask just inside whether it should grow
             inside = np.where(stuck, _PROBE, points)
             again = (stuck & (self.surface.total(inside, clusters, clusters)[1] > 0)).any(axis=1)
             if again.any():
                 points[again], reached[again] = refits(self.surface, clusters[again], inside[again], None)
-        return np.where(reached[:, None], self._standard(points), np.nan)
+        return np.where(reached[:, None], self.surface.standard(points), np.nan)
 
     @cached_property
     def _total(self) -> tuple[Floats, Floats]:
@@ -102,9 +101,6 @@ class SystemMaximum:
     @cached_property
     def _own_scores(self) -> Floats:
         return self.surface.by_cluster(self.point[None])[1][:, 0].T
-
-    def _standard(self, points: Floats) -> Floats:
-        return self.surface.layout.standard(self.surface.whole(points))
 
     def _information_without(self, clusters: Integers) -> Floats:
         """Return the information (count, r, r) without each cluster. One of many has an average share."""
@@ -145,7 +141,7 @@ def _climb(surface: SystemSurface, starts: Floats) -> SystemMaximum:
         point = highest(surface, points)
     else:
         surface, point = maximise_by_quadrature(surface, points[-1])
-    at_zero = surface.layout.may_be_zero[surface.free] & (np.abs(point) < _ZERO)
+    at_zero = surface.diagonal & (np.abs(point) < _ZERO)
     return SystemMaximum(surface, np.where(at_zero, 0.0, point))
 
 

@@ -24,6 +24,7 @@ from nestwise.estimators.latent.system.penalty import penalty
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.pointwise import inverse_cholesky, matvec, transpose
 from nestwise.numerics.symmetric import matrix_function
+from nestwise.progress import evaluated
 
 _AT_A_TIME = 150_000  # numbers in the largest arrays, so that those stay in the cache
 _AGREEMENT = 2e-3  # between the log-likelihoods of two `RULES`, summed over the clusters' differences
@@ -79,11 +80,27 @@ class SystemSurface:
         """Whether it uses quadrature, and there is a finer rule."""
         return self._has_finer_rung or (self.rule is not None and not self.rule.is_finest)
 
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """Mark the coordinates (r,) that are zero where a covariance is singular."""
+        marks = np.zeros(len(self.free), dtype=bool)
+        marks[: self.layout.size] = self.layout.may_be_zero
+        return marks[self.free]
+
     def whole(self, points: Floats) -> Floats:
         """Return all coordinates (count, k) of `points`."""
         whole = np.zeros((len(points), len(self.free)))
         whole[:, self.free] = points
         return whole
+
+    def standard(self, points: Floats) -> Floats:
+        """Return the standard parameters (count, k) of `points`."""
+        return self.layout.standard(self.whole(points))
+
+    def jacobian(self, point: Floats) -> Floats:
+        """Return the derivative (k, r) of `standard`. That is quadratic, so central differences are exact."""
+        steps = np.eye(len(point))
+        return (self.standard(point + steps) - self.standard(point - steps)).T / 2
 
     def total(self, points: Floats, _: Integers, without: Integers | None = None) -> tuple[Floats, Floats]:
         """Return what is maximised and its derivatives, as `ascend` asks. Each point may do `without` one."""
@@ -149,6 +166,7 @@ class SystemSurface:
 
     def chain(self, whole: Floats, t: Floats | None = None) -> tuple[GroupParameters, Implied, Evaluation]:
         """Evaluate `whole` (count, k), given `t` (s, nodes, count, clusters). Nodes count as points."""
+        evaluated()
         if t is not None:
             whole, t = np.tile(whole, (t.shape[1], 1)), t.reshape(len(t), -1, t.shape[-1])
         parameters = GroupParameters(self.layout, self.design, whole, t)
@@ -202,6 +220,7 @@ class SystemSurface:
 
     def _summed(self, whole: Floats, without: Integers | None) -> tuple[Floats, Floats]:
         if self.is_shared:
+            evaluated()
             parameters = GroupParameters(self.layout, self.design, whole)
             implied = Implied(self.layout.structure, self.design, parameters.matrices)
             llf, by = self._shared(implied.moments, without)

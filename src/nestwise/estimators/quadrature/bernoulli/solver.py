@@ -14,6 +14,7 @@ from nestwise.estimators.quadrature.solver import NEAR, Gradient, QuadratureOpti
 from nestwise.inference.survey import Weights
 from nestwise.numerics import hermite, status
 from nestwise.numerics.arrays import Floats, Integers, plain
+from nestwise.progress import evaluated
 
 _LONGEST_FIRST_STEP = 0.3
 
@@ -90,6 +91,7 @@ class BernoulliSolver:
         return np.where(found.status[:, None] <= status.BOUNDARY, found.theta, np.nan)
 
     def _evaluate(self, theta: Floats, points: int) -> tuple[float, Evaluation]:
+        evaluated()
         groups, k = len(self._rows.group_weights), len(theta)
         out = Evaluation(np.zeros((groups, WIDTH)), np.zeros((groups, k)), np.zeros(k), np.zeros((k, k)))
         rule = hermite.rule(self._rows.n_effects, points)

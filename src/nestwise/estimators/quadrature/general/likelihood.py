@@ -22,6 +22,7 @@ from nestwise.estimators.quadrature.general.rows import Hierarchy
 from nestwise.numerics import hermite
 from nestwise.numerics.arrays import Floats, plain
 from nestwise.numerics.runs import run_sums
+from nestwise.progress import evaluated
 
 
 class NestedLikelihood:
@@ -103,6 +104,7 @@ class NestedLikelihood:
 
         Those are by the loadings (q, rows), the offset (rows,) and the free own parameters (own, rows).
         """
+        evaluated()
         family, tree, q = self.family, self.tree, len(self.modes)
         if self._has_own:
             own, own_slopes = family.natural(theta[self.entries.stop :])
