@@ -11,7 +11,7 @@ from benchmarks import report
 
 TOPICS = {
     "book": "The book",
-    "startup": "The first fit",
+    "startup": "The first minutes",
     "contextual": "Contextual models",
     "lmm": "Linear mixed models",
     "residuals": "Correlated residuals",
@@ -19,7 +19,9 @@ TOPICS = {
     "surveys": "Weights, replicates and missing values",
     "crossed": "Crossed groups and any depth",
     "twostep": "Two-step analysis",
+    "errors": "The default standard errors",
     "after_fit": "After a fit",
+    "reports": "Reports",
     "files": "Reading files",
     "engine": "The simulation engine",
 }

@@ -6,6 +6,7 @@
 import statistics
 import sys
 import time
+import tracemalloc
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +17,7 @@ import pandas as pd
 
 import nestwise as nw
 from benchmarks.report import table
-from benchmarks.timing import Comparison
+from benchmarks.timing import Comparison, cpu_time, within
 from nestwise.errors import UsageError
 
 SIZES = (1_000, 100_000)
@@ -92,6 +93,30 @@ def applies(fit: Callable[[], Any], analysis: Callable[[Any], Any]) -> bool:
     return True
 
 
+def fiml() -> Comparison:
+    """Fit groups of 25 rows, in which each of six correlated predictors lacks 5% of its values."""
+    rng, group = np.random.default_rng(0), np.arange(100_000) // 25
+    x = rng.normal(size=(6, len(group))) + rng.normal(0, 0.6, (6, 4000))[:, group]
+    x[1:] += 0.3 * x[0]
+    y = 0.3 * x.sum(axis=0) + rng.normal(size=len(group)) + rng.normal(0, 0.5, 4000)[group]
+    data = pd.DataFrame(np.where(rng.random(x.shape) < 0.05, np.nan, x).T, columns=list("abcdef"))
+    call = partial(_contextual, "y ~ a + b + c + d + e + f", covariate="latent", missing="fiml")
+    time = cpu_time(partial(call, data.assign(y=y, group=group)), budget=10, warm=False)
+    return within("FIML with six terms and its jackknife, 100,000 rows in 4,000 groups", time, 5)
+
+
+def kept_fits() -> Comparison:
+    """Weigh what `nw.combine` would get."""
+    data = sample(SIZES[-1])
+    tracemalloc.start()
+    fits = [MODELS["nw.lmm, random slope"](data=data) for _ in range(100)]
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    copies = 100 * fits[0].design.frame.memory_usage().sum()
+    work = "Memory of 100 fits of nw.lmm, random slope, 100,000 rows"
+    return Comparison(work, "100 copies of their columns", held, copies, is_memory=True)
+
+
 def run(sizes: tuple[int, ...] = SIZES) -> list[Comparison]:
     rows, small = [], sample(SIZES[0])
     with warnings.catch_warnings(action="ignore"):
@@ -107,7 +132,7 @@ def run(sizes: tuple[int, ...] = SIZES) -> list[Comparison]:
                 of_fit, of_analysis = times(partial(MODELS[model], data=data), ANALYSES[name])
                 work = f"{name} of {model}, {size:,} rows"
                 rows.append(Comparison(work, "the fit", of_analysis, of_fit, 1 / FITS_ALLOWED))
-    return rows
+        return [*rows, fiml(), kept_fits()]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The whole book at full size, from empty caches. It is left in ``_build/cold``."""
+"""The whole book at full size, from empty caches, and then each study's chapter. See ``_build/cold``."""
 
 import os
 import re
@@ -12,11 +12,12 @@ from pathlib import Path
 import psutil
 
 from benchmarks.contextual import drawing_the_rows
-from benchmarks.timing import Comparison
+from benchmarks.timing import NESTWISE, Comparison, command_times, within
 
 OUT = Path(__file__).parents[1] / "_build/cold"
 SHARE = 0.58  # of the time that NumPy needs to draw the first study's rows
 LISTED = 8  # notebooks
+STUDIES = ("contextual", "sparse", "twostep")
 
 
 def memory(process: psutil.Process) -> int:
@@ -27,11 +28,19 @@ def memory(process: psutil.Process) -> int:
     return total
 
 
+def rerun(study: str) -> Comparison:
+    """Time a chapter with an empty store, and the kernels that the book has compiled."""
+    clock, _ = command_times(
+        [*NESTWISE, "run", study, "--out", OUT / study], NESTWISE_CACHE=str(OUT / "cache")
+    )
+    return within(f"nestwise run {study}, on the clock, with compiled kernels", clock, 30)
+
+
 def run() -> list[Comparison]:
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir(parents=True)
     log, peak, rendering, start = OUT / "log.txt", 0, None, time.perf_counter()
-    command = [sys.executable, "-c", "from nestwise.cli import main; main()", "build", "--out", OUT / "book"]
+    command = [*NESTWISE, "build", "--out", OUT / "book"]
     with log.open("w") as stream:
         settings = os.environ | {"NESTWISE_CACHE": str(OUT / "cache")}
         build = psutil.Popen(command, env=settings, stdout=subprocess.DEVNULL, stderr=stream)
@@ -47,7 +56,7 @@ def run() -> list[Comparison]:
         ((int(s), n) for n, s in re.findall(r"\] (\S+): done in (\d+) s", log.read_text())), reverse=True
     )
     note = (
-        f"Time on the clock. Peak memory, over all processes: {peak / 1e9:.1f} GB. The notebooks take "
+        f"Time on the clock. The notebooks take "
         f"{rendering:.0f} s, two at a time and compiling included, and rendering {total - rendering:.0f} s. "
         f"The longest: {', '.join(f'{name} {seconds} s' for seconds, name in times[:LISTED])}; "
         f"the other {len(times) - LISTED}, {sum(seconds for seconds, _ in times[LISTED:])} s."
@@ -55,5 +64,7 @@ def run() -> list[Comparison]:
     return [
         Comparison(
             "The whole book, from a cold start", *drawing_the_rows(total), round(1 / SHARE, 2), note=note
-        )
+        ),
+        within("Its peak memory, over all processes", peak, 2e9, is_memory=True),
+        *map(rerun, STUDIES),
     ]

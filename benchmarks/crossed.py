@@ -16,15 +16,15 @@ _RATINGS = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
 _ITEMS = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
 
 
-def against_glmm(work: str, ours: Callable[[], Any], theirs: Callable[[], Any], slower: float) -> Comparison:
-    """Compare two fits with standard errors. Ours may take `slower` times as long."""
+def against_glmm(work: str, ours: Callable[[], Any], theirs: Callable[[], Any], target: float) -> Comparison:
+    """Compare two fits with standard errors."""
     ours()
     tracemalloc.start()
     gap = ours().llf - theirs().loglik
     note = f"Our peak memory, without the data: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB."
     tracemalloc.stop()
     times = side_by_side(ours, theirs)
-    return Comparison(work, "glmm", *times, round(1 / slower, 2), gap, note)
+    return Comparison(work, "glmm", *times, target, gap, note)
 
 
 def ratings() -> Comparison:
@@ -35,7 +35,7 @@ def ratings() -> Comparison:
         partial(nw.lmm, _RATINGS, data, reml=False, cov_type="model"),
         partial(glmm.fit, data, _RATINGS, reml=False),
     )
-    return against_glmm("nw.lmm on InstEval, 73,421 ratings by 2,972 students of 1,128 lecturers", *fits, 1.5)
+    return against_glmm("nw.lmm on InstEval, 73,421 ratings by 2,972 students of 1,128 lecturers", *fits, 2)
 
 
 def items() -> Comparison:
@@ -45,7 +45,7 @@ def items() -> Comparison:
         partial(nw.glmm, _ITEMS, data, n_quad=1, cov_type="model"),
         partial(glmm.fit, data, _ITEMS, "binomial"),
     )
-    return against_glmm("nw.glmm on VerbAgg, 316 persons by 24 items", *fits, 2.5)
+    return against_glmm("nw.glmm on VerbAgg, 316 persons by 24 items", *fits, 1)
 
 
 def five_levels() -> Comparison:

@@ -22,7 +22,7 @@ def clock_time(study: nw.Study, reps: int, workers: int) -> float:
 
 
 def two_and_one(study: nw.Study, reps: int) -> list[float]:
-    return in_turns(*(partial(clock_time, study, reps, workers) for workers in (2, 1)), rounds=2)
+    return in_turns(*(partial(clock_time, study, reps, workers) for workers in (2, 1)), rounds=3)
 
 
 def trial(condition: dict[str, int], rng: np.random.Generator) -> pd.DataFrame:
@@ -41,7 +41,7 @@ def with_formulas() -> Comparison:
         "One worker",
         *times,
         1.7,
-        note="Time on the clock, best of two, with the second process's start.",
+        note="Time on the clock, with the second process's start.",
     )
 
 
@@ -51,7 +51,7 @@ def run() -> list[Comparison]:
         clock_time(study, 2, 2)  # loads the kernels
         two, one = two_and_one(study, reps)
         work = f"Two workers, {name} study, {reps:,} replications"
-        rows.append(Comparison(work, "One worker", two, one, 1.8, note="Time on the clock, best of two."))
+        rows.append(Comparison(work, "One worker", two, one, 1.8, note="Time on the clock."))
 
     def summarised(reps: int) -> None:
         nw.simulate(Design([50], [10]).study(), reps, workers=1, store=False, progress=False).summary()

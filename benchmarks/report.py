@@ -10,18 +10,19 @@ import pandas as pd
 from benchmarks.timing import Comparison, in_r
 
 SAME_OPTIMUM = 1e-3
-R_PEERS = ("lme4", "ordinal", "OpenMx", "lavaan")
+R_PEERS = ("lme4", "nlme", "ordinal", "OpenMx", "lavaan")
 
 _OPENING = """# Benchmarks
 
-`make bench` measures us and each peer side by side, and writes this page. It needs R with {r_peers}, nlme,
+`make bench` measures us and each peer side by side, and writes this page. It needs R with {r_peers},
 mmrm and jsonlite. `make bench ARGS=lmm` prints one topic. Times are median CPU times on one thread, after a
-first call, unless a note says otherwise. Each fit includes its standard errors. The first fit is timed on the
-clock. A shared machine's speed can halve from one second to the next. So in the close comparisons, which
-include all with glmm, we and the peer take three to five turns, and each keeps its best.
+first call, unless a note says otherwise. Each fit includes its standard errors, of the peer's kind.
+A shared machine's speed can halve from one second to the next. So in the close comparisons, which
+include all with glmm and nlme, we and the peer take three to five turns, and each has its median.
 
 The ratio is the peer's time over ours: below 1, we are slower. **Missed** marks a ratio below its target.
 The gap is our log-likelihood less the peer's, shown as 0 when within {same}; the run fails if ours is lower.
+A command or script is timed once, with the start of Python.
 Under "growth", the peer is 12 times our own time on a tenth of the work.
 
 Measured on {cores} cores ({machine}) with Python {python}, {versions}.
@@ -65,7 +66,8 @@ def table(rows: list[Comparison]) -> str:
         gap = ""
         if row.llf_gap is not None:
             gap = "0" if abs(row.llf_gap) <= SAME_OPTIMUM else f"{row.llf_gap:+.3f}"
-        times = [_duration(row.our_time), _duration(row.peer_time), _figure(row.ratio) + missed]
+        spell = _size if row.is_memory else _duration
+        times = [spell(row.our_time), spell(row.peer_time), _figure(row.ratio) + missed]
         lines.append("| " + " | ".join([row.work, row.peer, *times, str(row.target or ""), gap]) + " |")
     notes = dict.fromkeys(f"- {row.work}. {row.note}" for row in rows if row.note)
     return "\n".join([*lines, *([""] if notes else []), *notes, ""])
@@ -77,6 +79,10 @@ def _missed(row: Comparison) -> bool:
 
 def _figure(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def _size(size: float) -> str:
+    return f"{_figure(size / 1e9)}\u00a0GB"
 
 
 def _duration(seconds: float) -> str:

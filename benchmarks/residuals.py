@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import nestwise as nw
-from benchmarks.timing import Comparison, cpu_time, in_r, scaling
+from benchmarks.timing import Comparison, cpu_time, in_r, in_turns, scaling
 
 SIZES = ((200, 5), (1_000, 6))  # persons and visits
 TREND, CELLS = "y ~ baseline + arm * visit", "y ~ baseline + arm * C(visit)"
@@ -71,31 +71,26 @@ def ours(formula: str, correlation: str, data: pd.DataFrame) -> float:
     return fit.llf
 
 
+def against(name: str, peer: str, persons: int, visits: int) -> Comparison:
+    (formula, correlation, calls), data, runs = MODELS[name], trial(persons, visits), []
+
+    def theirs() -> float:
+        runs.append(in_r(IN_R.format(peer=peer, call=calls[peer]), data, RSCRIPTS[peer]))
+        return runs[-1]["time"]
+
+    fit = partial(ours, formula, correlation, data)
+    times = in_turns(partial(cpu_time, fit), theirs, rounds=3)
+    work, version, gap = f"nw.lmm, {name}, {persons:,} x {visits}", runs[0]["version"], fit() - runs[0]["llf"]
+    return Comparison(work, f"{peer} {version}", *times, TARGETS[peer], gap)
+
+
 def run() -> list[Comparison]:
-    rows = []
     with warnings.catch_warnings(action="ignore"):
-        for name, (formula, correlation, peers) in MODELS.items():
-            for persons, visits in SIZES:
-                data = trial(persons, visits)
-                fit, work = (
-                    partial(ours, formula, correlation, data),
-                    f"nw.lmm, {name}, {persons:,} x {visits}",
-                )
-                for peer, call in peers.items():
-                    before, theirs = (
-                        cpu_time(fit),
-                        in_r(IN_R.format(peer=peer, call=call), data, RSCRIPTS[peer]),
-                    )
-                    time = min(before, cpu_time(fit))
-                    rows.append(
-                        Comparison(
-                            work,
-                            f"{peer} {theirs['version']}",
-                            time,
-                            theirs["time"],
-                            TARGETS[peer],
-                            fit() - theirs["llf"],
-                        )
-                    )
+        rows = [
+            against(name, peer, *size)
+            for name, model in MODELS.items()
+            for size in SIZES
+            for peer in model[2]
+        ]
         times = [cpu_time(partial(ours, TREND, AR1, trial(persons, 10))) for persons in (100_000, 10_000)]
     return [*rows, scaling("nw.lmm, AR(1), 100,000 x 10", *times)]

@@ -1,8 +1,10 @@
 """How the benchmarks take times, in Python and in R, and what they report."""
 
 import json
+import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,7 +18,7 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Comparison:
-    """One row of the benchmark page. Times are in seconds.
+    """One row of the benchmark page. Times are in seconds; with `is_memory` they are bytes.
 
     `target` is the least that ``peer_time / our_time`` should be, and `llf_gap` is our
     log-likelihood minus the peer's, where both maximise the same one.
@@ -29,6 +31,7 @@ class Comparison:
     target: float | None = None
     llf_gap: float | None = None
     note: str = ""
+    is_memory: bool = False
 
     @property
     def ratio(self) -> float:
@@ -48,8 +51,9 @@ def cpu_time(work: Callable[[], Any], budget: float = 0.5, warm: bool = True) ->
 
 
 def in_turns(*timers: Callable[[], float], rounds: int = 5) -> list[float]:
-    """Return the least time of each of `timers`, which take turns. A shared machine's speed can halve."""
-    return [min(own) for own in zip(*([timer() for timer in timers] for _ in range(rounds)), strict=True)]
+    """Return the median time of each of `timers`, which take turns. A shared machine's speed can halve."""
+    turns = [[timer() for timer in timers] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*turns, strict=True)]
 
 
 def side_by_side(*works: Callable[[], Any]) -> list[float]:
@@ -75,6 +79,23 @@ def in_r(code: str, data: pd.DataFrame, rscript: str = "Rscript") -> dict[str, A
         Path(folder, "peer.R").write_text(f'{_R_TIMER}\ndata <- read.csv("data.csv")\n{code}\n{write}\n')
         subprocess.run([rscript, "peer.R"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return json.loads(Path(folder, "result.json").read_text())
+
+
+NESTWISE = [sys.executable, "-c", "from nestwise.cli import main; main()"]
+
+
+def command_times(command: list[Any], **settings: str) -> tuple[float, float]:
+    """Return a command's time on the clock, and the CPU time of all its processes."""
+    before, start = os.times(), time.perf_counter()
+    subprocess.run(command, env=os.environ | settings, check=True, capture_output=True)
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return time.perf_counter() - start, cpu
+
+
+def within(work: str, measured: float, limit: float, note: str = "", is_memory: bool = False) -> Comparison:
+    """Compare a figure with a fixed limit."""
+    return Comparison(work, "our limit", measured, limit, 1, note=note, is_memory=is_memory)
 
 
 def scaling(work: str, time: float, time_on_a_tenth: float, note: str = "") -> Comparison:
