@@ -25,11 +25,8 @@ EXAMPLES = {  # the data, the call, and how many times as long it may take
 
 
 LESSON = f"""
-import json, matplotlib
-matplotlib.use("agg")
-for cell in json.load(open({str(resource("notebooks/clustering.ipynb"))!r}, encoding="utf-8"))["cells"]:
-    if cell["cell_type"] == "code":
-        exec("".join(cell["source"]))
+import papermill
+papermill.execute_notebook({str(resource("notebooks/clustering.ipynb"))!r}, None)
 """
 CHECK = """
 import nestwise as nw
@@ -91,7 +88,7 @@ def first_fits() -> list[Comparison]:
 def first_and_later() -> list[Comparison]:
     """Time each step with an empty cache, and after ``nestwise compile``."""
     steps: dict[str, tuple[Callable[[str], tuple[float, float]], float | None]] = {
-        "All cells of the first lesson": (partial(script, LESSON), 0.333),
+        "Run All in the first lesson": (partial(script, LESSON), 0.333),
         "The README's first report, on star": (readme_report, None),
         "nw.check of a first nw.lmm": (partial(script, CHECK), None),
         "A three-level nw.glmm of 240 rows": (partial(script, THREE_LEVELS), None),

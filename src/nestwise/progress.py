@@ -23,9 +23,14 @@ def quiet() -> Iterator[bool]:
         _thread.is_quiet = before
 
 
+def outermost() -> "Progress | None":
+    """Return the bar of the whole piece of work that this thread is doing, if that has one."""
+    return getattr(_thread, "shown", None)
+
+
 def evaluated() -> None:
     """Say that a likelihood was evaluated. That wakes this thread's bar, and counts if it has no total."""
-    if (bar := getattr(_thread, "shown", None)) is not None:
+    if (bar := outermost()) is not None:
         bar.advance(1 if bar.total is None else 0)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import nestwise as nw
 from nestwise.numerics import compile, uncompiled
+from nestwise.progress import fitting
 
 FITS = """
 import pandas as pd, nestwise as nw
@@ -74,3 +75,18 @@ def test_a_simulation_is_always_compiled(double):
     study = nw.Study("s", nw.grid(n=[1]), lambda c, rng, n: np.ones((n, 1)), {"m": method}, {"mu": 0}, True)
     nw.simulate(study, 2, store=False)
     assert double.signatures
+
+
+def test_a_kernel_in_a_loop_compiles_and_leaves_the_time_to_the_others(double, monkeypatch):
+    monkeypatch.setattr(uncompiled, "LOOP_SECONDS", 0.0)
+    for _ in range(uncompiled.LOOP_JOBS):
+        with fitting():
+            double(np.ones(1), 2.0), double(np.ones(1), 2.0)
+    assert not double.signatures
+
+    @compile.kernel
+    def halve(value: float) -> float:
+        return value / 2
+
+    assert double(np.ones(1), 2.0) == halve(1.0)
+    assert double.signatures and not halve.signatures

@@ -33,6 +33,13 @@ class _InnerLibrary(JITCodeLibrary):
     Each function is still simplified here. Without that, some loops of the logistic model do not vectorise.
     """
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:  # numba sets up the passes for those too
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
     def _optimize_final_module(self) -> None:
         self._shared_module = self._final_module.clone()  # what the callers get
         for shared, own in zip(self._shared_module.functions, self._final_module.functions, strict=True):

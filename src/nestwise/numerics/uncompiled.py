@@ -9,6 +9,7 @@ rounded.
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -20,8 +21,10 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-SECONDS = 15.0  # that the kernels of one folder may take uncompiled
-LOOP_CALLS, LOOP_SECONDS = 5, 1.0  # a kernel that has had both in this process is likely to get many more
+from nestwise.progress import outermost
+
+SECONDS = 20.0  # that the kernels of one folder may take uncompiled
+LOOP_JOBS, LOOP_SECONDS = 5, 0.5  # a kernel that has had both in this process is likely to get many more
 MOST_NUMBERS = 1_000_000  # in a call's arrays
 
 _thread = threading.local()  # `deadline` while a kernel runs uncompiled; `exact` while none may
@@ -32,17 +35,22 @@ class Allowance:
 
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._calls: dict[object, list[float]] = {}  # how long each kernel's took
+        # In this process, each kernel's seconds and jobs. All the calls of one fit or jackknife are one job.
+        self._seconds: dict[object, float] = defaultdict(float)
+        self._jobs: dict[object, set[object]] = defaultdict(set)
         self.spent = 0.0
         with suppress(OSError, ValueError):
             self.spent = float(file.read_text())
 
+    def covers(self, kernel: object) -> bool:
+        """Tell whether time is left, and the `kernel` does not seem to be in a loop."""
+        in_loop = len(self._jobs[kernel]) >= LOOP_JOBS and self._seconds[kernel] >= LOOP_SECONDS
+        return self.spent < SECONDS and not in_loop
+
     def spend(self, kernel: object, seconds: float) -> None:
-        calls = self._calls.setdefault(kernel, [])
-        calls.append(seconds)
+        self._jobs[kernel].add(outermost() or object())
+        self._seconds[kernel] += seconds
         self.spent += seconds
-        if len(calls) >= LOOP_CALLS and sum(calls) >= LOOP_SECONDS:
-            self.spent = max(self.spent, SECONDS)
         with suppress(OSError):
             self._file.write_text(f"{self.spent:.3f}")
 
@@ -68,7 +76,7 @@ def choose_way(
         return compile_for(*args)
     arrays = list(_arrays(args))
     budget = allowance()
-    if budget.spent >= SECONDS or sum(array.size for array in arrays) > MOST_NUMBERS:
+    if not budget.covers(kernel) or sum(array.size for array in arrays) > MOST_NUMBERS:
         return compile_for(*args)
 
     def attempt(*args: Any) -> Any:
