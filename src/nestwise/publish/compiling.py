@@ -27,11 +27,12 @@ def compile_all(workers: int | None = None) -> None:
         pool = ProcessPoolExecutor(
             min(workers or cpu_count(), len(STEPS)), initializer=start_worker, initargs=(workers_end,)
         )
-        stack.callback(pool.shutdown, kill_workers=True)
+        stack.callback(pool.shutdown, kill_workers=True)  # after Ctrl-C or an error
         bar = stack.enter_context(Progress("Compiling", len(STEPS), "models", delay=0, stays=True))
         bar.advance(0)
         for _ in as_finished([pool.submit(_run, step) for step in STEPS]):
             bar.advance()
+        pool.shutdown()
 
 
 def _run(step: Callable[[pd.DataFrame], object]) -> None:
