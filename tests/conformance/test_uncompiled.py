@@ -16,7 +16,7 @@ import pickle, sys
 from kinds import plain_case
 from nestwise.numerics import uncompiled
 
-uncompiled.SECONDS = 1e6  # never turn to the compiler
+uncompiled.SECONDS = uncompiled.LOOP_SECONDS = 1e6  # never turn to the compiler
 found = {}
 for name in sys.argv[2:]:
     fit = plain_case(name).fit

@@ -69,6 +69,14 @@ def _other_families(data: pd.DataFrame) -> object:
     return nw.glmm(f"count {_MIXED}", data, "negbin")
 
 
+def _crossed(data: pd.DataFrame) -> object:
+    """Only large crossed designs use kernels: here 900 persons by 400 items."""
+    rng, person = np.random.default_rng(0), np.arange(3600) // 4
+    item = rng.integers(400, size=3600)
+    y = rng.normal(size=900)[person] + rng.normal(size=400)[item] + rng.normal(size=3600)
+    return nw.lmm("y ~ (1 | person) + (1 | item)", pd.DataFrame({"y": y, "person": person, "item": item}))
+
+
 def _latent(data: pd.DataFrame) -> object:
     return nw.contextual("y ~ x", data, ["cluster", "group"], covariate="latent").variance_intervals()
 
@@ -78,4 +86,4 @@ def _balanced_samples(data: pd.DataFrame) -> object:
 
 
 # The longest come first. Those that need a linear fit come late, so that they do not wait for it.
-STEPS = (_linear, _logistic, _latent, _other_families, _linear_samples, _balanced_samples)
+STEPS = (_linear, _logistic, _latent, _other_families, _linear_samples, _balanced_samples, _crossed)

@@ -17,8 +17,10 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from nestwise.estimators.crossed.layout import ChainedLevel, Layout, sum_by
-from nestwise.numerics.arrays import Floats
+from nestwise.estimators.crossed.links import product_at_entries, subtract_square
+from nestwise.numerics.arrays import Floats, Integers, plain
 from nestwise.numerics.pointwise import inverse_cholesky
+from nestwise.numerics.uncompiled import compiled_only
 
 _CHUNK = 2**18  # entries of a dense product that are held at once
 
@@ -80,8 +82,7 @@ class Precision:
             for line, entries in zip(front, above.swapaxes(0, 1), strict=True):
                 line -= np.einsum("ig,ibg->bg", entries, above)
             links = links[q:] - np.einsum("ial,il->al", above.take(stage.group, axis=-1), own)
-            square = matrix.T @ matrix
-            dense -= square if isinstance(square, np.ndarray) else square.toarray()
+            _subtract_square(matrix, dense)
             self._steps.append(_Eliminated(stage, whitener, above, own, matrix))
         self._triangle: Floats
         self._triangle, failed = lapack.dpotrf(dense.T, lower=1, overwrite_a=1) if len(dense) else (dense, 0)
@@ -211,17 +212,28 @@ def _assemble(layout: Layout, u: Floats, weighted: Floats) -> tuple[Floats, Floa
     return front, links, dense
 
 
+def _subtract_square(matrix: Floats | sparse.csr_array, dense: Floats) -> None:
+    """Take a stage's `matrix`, squared, off at least the upper triangle of `dense` (m, m)."""
+    if rows := _for_kernels(matrix):
+        with compiled_only():
+            subtract_square(*rows, dense)
+    else:
+        square = matrix.T @ matrix
+        dense -= square if isinstance(square, np.ndarray) else square.toarray()
+
+
 def _product_at_links(step: _Eliminated, dense: Floats) -> Floats:
     """Return the stage's matrix times `dense` (m, m), at the links only: (q, links)."""
     stage = step.stage
-    if isinstance(step.matrix, np.ndarray):
-        return (step.matrix @ dense).reshape(stage.width, stage.count, len(dense))[
-            :, stage.group, stage.column
-        ]
-    rows = (np.arange(stage.width)[:, None] * stage.count + stage.group).ravel()
-    columns, out = np.tile(stage.column, stage.width), np.empty(len(rows))
-    height = _CHUNK // max(len(dense), 1)
-    for low in range(0, step.matrix.shape[0], height):
-        own = slice(*np.searchsorted(rows, [low, low + height]))
-        out[own] = (step.matrix[low : low + height] @ dense)[rows[own] - low, columns[own]]
-    return out.reshape(step.links.shape)
+    if rows := _for_kernels(step.matrix):
+        with compiled_only():
+            return product_at_entries(*rows, dense).reshape(step.links.shape)
+    product = (step.matrix @ dense).reshape(stage.width, stage.count, len(dense))
+    return product[:, stage.group, stage.column]
+
+
+def _for_kernels(matrix: Floats | sparse.csr_array) -> tuple[Integers, Integers, Floats] | None:
+    """Return a sparse matrix as `links` takes it, if it is so large that a second of compiling pays."""
+    if isinstance(matrix, np.ndarray) or matrix.shape[0] * matrix.shape[1] <= _CHUNK:
+        return None
+    return plain(matrix.indptr, np.int64), plain(matrix.indices, np.int64), plain(matrix.data)
