@@ -3,14 +3,21 @@
 import warnings
 from functools import partial
 
-from benchmarks.after_fit import MODELS, SIZES, sample
+import nestwise as nw
+from benchmarks import after_fit
+from benchmarks.after_fit import SIZES, sample
 from benchmarks.timing import Comparison, cpu_time, in_turns
 
+MODELS = after_fit.MODELS | {
+    "nw.lmm, three levels": partial(nw.lmm, "y ~ x + z + (1 | cluster/group)"),
+    "nw.lmm, four levels": partial(nw.lmm, "y ~ x + z + (1 | region/cluster/group)"),
+}
 ALLOWED = {"nw.lmm": 2, "nw.glmm": 5}  # times as long
 
 
 def compared(name: str, rows: int, allowed: int) -> Comparison:
     data = sample(rows)
+    data["region"] = data["cluster"] // 2
 
     def fit(**options: str) -> None:
         MODELS[name](data=data, **options).tidy()

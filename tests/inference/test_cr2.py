@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nestwise as nw
+from nestwise.inference.cov_types import COV_TYPES
+from nestwise.inference.cr2_products import ProductsDf
 
 PUPILS = pd.read_csv(Path(__file__).parents[1] / "oracles" / "lmm.csv").eval("few = 1 * (school <= 3)")
 FITS = {
@@ -115,3 +117,18 @@ def test_absorbing_the_clusters_leaves_the_constant_no_error():
     with pytest.warns(nw.NestwiseWarning, match="no standard error for 'Intercept'"):
         fit = nw.pooled("y ~ x", PUPILS, cluster="school", absorb="school")
     assert fit.bse.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("random", ["(1 | a/b/c)", "(1 + x | a) + (1 | b) + (1 + x | c) + (1 | d)"])
+def test_the_products_of_deeply_nested_groups_give_the_numbers_of_the_rows(random, monkeypatch):
+    monkeypatch.setattr("nestwise.inference.cr2_products._CHUNK", 5000)  # so that it is cut into parts
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(1296)[:1000]
+    groups = {name: rows // size for name, size in zip("abcd", (108, 36, 12, 3), strict=True)}
+    x, y = rng.normal(size=(2, 1000))
+    y += sum(rng.normal(size=1296)[own] + x * rng.normal(size=1296)[own] for own in groups.values())
+    fit = nw.lmm(f"y ~ x + {random}", pd.DataFrame(groups | {"x": x, "y": y}))
+    by_rows = COV_TYPES["cr2"].uncertainty(fit.estimate)
+    assert isinstance(fit.uncertainty.df, ProductsDf)
+    assert_allclose(fit.uncertainty.cov, by_rows.cov, rtol=1e-6, atol=1e-9)  # each integrates to about 1e-7
+    assert_allclose(fit.df, by_rows.df(np.eye(2)), rtol=1e-6)

@@ -17,9 +17,11 @@ summed over the nodes t and weights w of `inverse_root_rule`. Matrix axes come f
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from nestwise.inference.sandwich import Uncertainty, beside
 from nestwise.numerics.arrays import Floats, Integers
 from nestwise.numerics.inverse_root import inverse_root_rule
 from nestwise.numerics.pointwise import invert, matmul, matvec, outer, transpose
@@ -42,22 +44,32 @@ def of_samples(array: np.ndarray, samples: Integers) -> np.ndarray:
     return array if len(array) == 1 else array[samples]
 
 
+class UpperLevel(NamedTuple):
+    """A level's number of loadings, and where each of its groups `starts` among those of the level below."""
+
+    width: int
+    starts: Integers
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Sum the last axis over each group."""
+        return np.add.reduceat(values, self.starts[:-1], axis=-1)
+
+
 @dataclass(frozen=True, eq=False)
 class GroupProducts:
     """The cross-products (m, m, samples, groups) of the columns [U, e, loadings] in each innermost group.
 
-    The loadings are on standard normal effects, and all is in residual standard deviations. With three
-    levels, the first `outer` loadings are those of the `clusters`, which gives each one's first group.
+    The loadings are on standard normal effects, those of the top level first, and all is in residual standard
+    deviations. `upper` has each level above the innermost, from the inside out.
     """
 
     values: Floats
     n_coef: int
-    outer: int = 0
-    clusters: Integers | None = None
+    upper: tuple[UpperLevel, ...] = ()
 
     @classmethod
     def of(
-        cls, table: Floats, starts: Integers, n_coef: int, outer: int = 0, clusters: Integers | None = None
+        cls, table: Floats, starts: Integers, n_coef: int, upper: tuple[UpperLevel, ...] = ()
     ) -> "GroupProducts":
         """Sum the columns `table` (m, samples, rows) by the groups' `starts` (samples or 1, groups + 1).
 
@@ -71,40 +83,43 @@ class GroupProducts:
             np.multiply(flat[a], flat[b], out=product[:-1])
             values[a, b] = values[b, a] = np.add.reduceat(product, firsts).reshape(samples, -1)[:, :-1]
         values *= np.diff(starts) > 0
-        return cls(values, n_coef, outer, clusters if outer else None)
+        return cls(values, n_coef, upper)
 
     def solved(self, shift: Floats | None = None) -> np.ndarray:
         """Return F (r + 1, r + 1, samples, clusters) at each sample's `shift` t, or at zero."""
         diagonal = 1.0 if shift is None else 1 + 1j * shift[:, None]
-        left = _eliminate(self.values, self.n_coef + 1 + self.outer, diagonal)
-        if self.clusters is not None:
-            left = _eliminate(self._by_cluster(left), self.n_coef + 1, diagonal)
+        kept = self.n_coef + 1 + sum(level.width for level in self.upper)
+        left = _eliminate(self.values, kept, diagonal)
+        for level in self.upper:
+            kept -= level.width
+            left = _eliminate(level.sums(left), kept, diagonal)
         return left * (1 / diagonal)
 
     def largest_variance(self) -> Floats:
         """Return a bound (samples,) on the eigenvalues of V."""
-        traces = np.einsum("aasg->asg", self.values)[self.n_coef + 1 :]
-        of_groups = traces[self.outer :].sum(axis=0).max(axis=1)
-        if self.clusters is None:
-            return 1 + of_groups
-        return 1 + of_groups + self._by_cluster(traces[: self.outer].sum(axis=0)).max(axis=1)
+        traces, kept = np.einsum("aasg->asg", self.values)[self.n_coef + 1 :], sum(w for w, _ in self.upper)
+        bound = 1 + traces[kept:].sum(axis=0).max(axis=1)
+        for level in self.upper:
+            traces, kept = level.sums(traces[:kept]), kept - level.width
+            bound += traces[kept:].sum(axis=0).max(axis=1)
+        return bound
 
     def parts(self) -> list["GroupProducts"]:
         """Cut it into runs of clusters that fit the processor's cache."""
         groups = self.values.shape[-1]
-        starts = np.arange(groups + 1) if self.clusters is None else self.clusters
+        starts = np.arange(groups + 1)  # each cluster's first innermost group
+        for level in self.upper:
+            starts = starts[level.starts]
         count = 1 + self.values.size // _CHUNK
         edges = np.unique([0, *np.searchsorted(starts, np.arange(count) * groups // count), len(starts) - 1])
         parts = []
         for low, high in pairwise(edges):
-            own = None if self.clusters is None else starts[low : high + 1] - starts[low]
-            values = self.values[..., starts[low] : starts[high]]
-            parts.append(GroupProducts(values, self.n_coef, self.outer, own))
+            upper: tuple[UpperLevel, ...] = ()
+            for width, own in reversed(self.upper):
+                upper = (UpperLevel(width, own[low : high + 1] - own[low]), *upper)
+                low, high = own[low], own[high]
+            parts.append(GroupProducts(self.values[..., low:high], self.n_coef, upper))
         return parts
-
-    def _by_cluster(self, values: np.ndarray) -> np.ndarray:
-        assert self.clusters is not None
-        return np.add.reduceat(values, self.clusters[:-1], axis=-1)
 
 
 def _eliminate(products: np.ndarray, kept: int, diagonal: np.ndarray | float) -> np.ndarray:
@@ -158,6 +173,10 @@ class AdjustedProducts:
                     reach[-1] += matmul(real[:r, :r], step)
                     scores[-1] += matvec(transpose(step), real[:r, r])
         return cls(back, leverage, np.concatenate(reach, axis=-1), np.concatenate(scores, axis=-1), usable)
+
+    def uncertainty(self, others: Floats) -> Uncertainty:
+        """Return CR2 of one sample, beside the covariance (k, k) of the `others` of its parameters."""
+        return Uncertainty("cr2", beside(self.cov()[0], others), ProductsDf(self))
 
     def cov(self) -> Floats:
         """Return the covariance (samples, p, p) of the coefficients."""

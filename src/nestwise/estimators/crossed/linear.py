@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -15,8 +16,11 @@ from nestwise.estimators.crossed.layout import Layout
 from nestwise.estimators.crossed.model import CrossedModel
 from nestwise.estimators.estimate import Estimate, NoEstimate
 from nestwise.estimators.linear.scales import Satterthwaite
+from nestwise.inference.cr2_products import MOST_COEFFICIENTS, AdjustedProducts, GroupProducts, UpperLevel
 from nestwise.inference.linearised import Linearised, MixedLinearised
 from nestwise.inference.multiway import Multiway
+from nestwise.inference.sandwich import Uncertainty
+from nestwise.inference.whitening import Levels
 from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers
@@ -146,6 +150,42 @@ class CrossedLinearModel(CrossedModel):
         x, residuals = self._surface.table[:-1] / spread, point.residuals / spread
         return multiway(point.precision, x, residuals, self._to_beta)
 
+    def uncertainty(self, estimate: Estimate, cov_type: str) -> Uncertainty:
+        """With nested groups CR2 comes from their products where it can, as in `LinearModel`."""
+        is_plain = self.weights is None and not len(self._layout.dense)
+        if cov_type == "cr2" and is_plain and self.n_coef <= MOST_COEFFICIENTS:
+            found = self._adjusted_products(estimate)
+            if found.usable[0]:
+                return found.uncertainty(estimate.sandwich + estimate.shortfall)
+        return super().uncertainty(estimate, cov_type)
+
+    def _adjusted_products(self, estimate: Estimate) -> AdjustedProducts:
+        point = self._point(estimate)
+        order, levels = self._nested_levels(point)
+        back = self._to_beta @ np.linalg.cholesky(point.variance * point.unscaled)
+        columns = np.vstack([back.T @ self.x.T, self.y - self.x @ estimate.coef])[:, order]
+        table = np.vstack([columns / (np.sqrt(point.variance) * self._unit), *(own.T for own, _ in levels)])
+        upper = tuple(
+            UpperLevel(loadings.shape[1], np.searchsorted(inner, starts))
+            for (_, inner), (loadings, starts) in pairwise(reversed(levels))
+        )
+        products = GroupProducts.of(table[:, None], levels[-1][1][None], self.n_coef, upper)
+        return AdjustedProducts.of(products, back[None])
+
+    @property
+    def _outermost_first(self) -> Integers:
+        return np.argsort(self._layout.counts, kind="stable")
+
+    def _nested_levels(self, point: GaussianPoint) -> tuple[Integers, Levels]:
+        """Return the order that sorts the rows by their nested groups, and the levels in that order."""
+        order = np.lexsort([self.codes[level] for level in self._outermost_first[::-1]])
+        loadings = (point.root @ self._standard_z[0]).T[order]
+        levels: Levels = []
+        for level in self._outermost_first:
+            starts = np.flatnonzero(np.diff(self.codes[level][order], prepend=-1, append=-1))
+            levels.append((loadings[:, self.levels == level], starts))
+        return order, levels
+
     def linearised(self, estimate: Estimate) -> Linearised:
         point = self._point(estimate)
         spread = np.sqrt(point.variance) * self._unit  # the residual standard deviation
@@ -153,15 +193,12 @@ class CrossedLinearModel(CrossedModel):
         if len(self._layout.dense):  # clubSandwich has no crossed model: adjust the whitened residuals
             whitened = self._whiten(point.precision, residuals[None])[0][:, 0]
             return Linearised(estimate.working, whitened, others_by_sandwich=True)
-        outermost_first = np.argsort(self._layout.counts, kind="stable")
-        order = np.lexsort([self.codes[level] for level in outermost_first[::-1]])
-        loadings, levels, weights = (point.root @ self._standard_z[0]).T[order], [], []
-        for level in outermost_first:
-            codes = self.codes[level][order]
-            starts = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
-            levels.append((loadings[:, self.levels == level], starts))
-            if self.weights is not None:
-                weights.append(self.weights[level][codes[starts[:-1]]])
+        order, levels = self._nested_levels(point)
+        weights = [
+            self.weights[level][self.codes[level][order[starts[:-1]]]]
+            for level, (_, starts) in zip(self._outermost_first, levels, strict=True)
+            if self.weights is not None
+        ]
         inside = None if self.weights is None else [*weights, self.weights[-1][order]]
         return MixedLinearised.of(self.x[order] / spread, residuals[order], levels, inside)
 

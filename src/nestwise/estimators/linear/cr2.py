@@ -4,7 +4,7 @@ import numpy as np
 
 from nestwise.estimators.linear.groups import Structure
 from nestwise.estimators.linear.scales import Scale
-from nestwise.inference.cr2_products import AdjustedProducts, GroupProducts
+from nestwise.inference.cr2_products import AdjustedProducts, GroupProducts, UpperLevel
 from nestwise.numerics.arrays import Floats, Integers
 
 
@@ -33,7 +33,8 @@ def adjusted_products(
     table[:p] = (back.mT @ x.mT).swapaxes(0, 1)
     table[p] = y - (x @ coef[..., None])[..., 0]
     table[p + 1 :] = ((scale.effects @ root[:, :q, :q]).mT @ z.mT).swapaxes(0, 1)
+    upper = (UpperLevel(model.outer, clusters),) if model.outer and clusters is not None else ()
     with np.errstate(all="ignore"):  # a residual variance of zero leaves the sample unusable
         table /= (scale.unit * np.abs(root[:, q, q]))[:, None]
-        products = GroupProducts.of(table, starts, p, model.outer, clusters)
+        products = GroupProducts.of(table, starts, p, upper)
     return AdjustedProducts.of(products, back)

@@ -25,11 +25,11 @@ from nestwise.estimators.linear.scores import cluster_scores
 from nestwise.estimators.linear.search import maximise
 from nestwise.estimators.nested import NestedModel
 from nestwise.inference.cov_types import offered_with
-from nestwise.inference.cr2_products import MOST_COEFFICIENTS, ProductsDf, of_samples, sample_chunks
+from nestwise.inference.cr2_products import MOST_COEFFICIENTS, of_samples, sample_chunks
 from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.linearised import Linearised, MixedLinearised
 from nestwise.inference.profile import Tangent, Tangents
-from nestwise.inference.sandwich import Uncertainty, beside, sandwich, variance_shortfall
+from nestwise.inference.sandwich import Uncertainty, sandwich, variance_shortfall
 from nestwise.inference.survey import Weights
 from nestwise.inference.whitening import whiten_nested
 from nestwise.inference.working import Working
@@ -175,8 +175,7 @@ class LinearModel(NestedModel):
             optimum = estimate.coef[None], self._state(estimate).cov[None], estimate.point[None]
             found = adjusted_products(arrays, self.clusters, self._structure, self._scale, optimum)
             if found.usable[0]:
-                others = estimate.sandwich + estimate.shortfall
-                return Uncertainty("cr2", beside(found.cov()[0], others), ProductsDf(found))
+                return found.uncertainty(estimate.sandwich + estimate.shortfall)
         return super().uncertainty(estimate, cov_type)
 
     def without(self, estimate: Estimate, clusters: Integers) -> Floats:
