@@ -29,6 +29,7 @@ TOPICS = {
 if unknown := set(sys.argv[1:]) - set(TOPICS):
     sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from {', '.join(TOPICS)}.")
 os.environ["NESTWISE_COMPILE"] = "1"
+versions = {} if sys.argv[1:] else report.peer_versions()  # a missing peer shows now, and not in an hour
 results = {}
 for topic in sys.argv[1:] or TOPICS:
     module = importlib.import_module(f"benchmarks.{topic}")
@@ -37,7 +38,7 @@ for topic in sys.argv[1:] or TOPICS:
     print(f"## {TOPICS[topic]}\n\n{report.table(results[TOPICS[topic]])}", flush=True)
 if not sys.argv[1:]:
     (Path(__file__).parents[1] / "book/reference/benchmarks.md").write_text(
-        report.page(results), encoding="utf-8"
+        report.page(results, versions), encoding="utf-8"
     )
 if worse := [
     row.work for rows in results.values() for row in rows if (row.llf_gap or 0) < -report.SAME_OPTIMUM

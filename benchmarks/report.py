@@ -14,9 +14,10 @@ R_PEERS = ("lme4", "nlme", "ordinal", "OpenMx", "lavaan")
 
 _OPENING = """# Benchmarks
 
-`make bench` measures us and each peer side by side, and writes this page. It needs R with {r_peers},
-mmrm and jsonlite. `make bench ARGS=lmm` prints one topic. Times are median CPU times on one thread, after a
-first call, unless a note says otherwise. Each fit includes its standard errors, of the peer's kind.
+`make bench` measures us and each peer side by side, and writes this page in an hour. It needs R with
+{r_peers}, mmrm and jsonlite. `make bench ARGS=lmm` prints one topic.
+Times are median CPU times on one thread, after a first call, unless a note says otherwise.
+Each fit includes its standard errors, of the peer's kind.
 A shared machine's speed can halve from one second to the next. So in the close comparisons, which
 include all with glmm and nlme, we and the peer take three to five turns, and each has its median.
 
@@ -29,11 +30,15 @@ Measured on {cores} cores ({machine}) with Python {python}, {versions}.
 """
 
 
-def page(results: dict[str, list[Comparison]]) -> str:
-    """Return the whole page."""
+def peer_versions() -> dict[str, str]:
+    """Return the peers' versions, or raise if one is not installed."""
     code = f"result <- sapply(c{R_PEERS}, function(p) as.character(packageVersion(p)), simplify = FALSE)"
     versions = {name: version(name) for name in ("numba", "numpy", "statsmodels", "mixedlm", "glmm")}
-    versions |= in_r(code, pd.DataFrame({"unused": [0]}))
+    return versions | in_r(code, pd.DataFrame({"unused": [0]}))
+
+
+def page(results: dict[str, list[Comparison]], versions: dict[str, str]) -> str:
+    """Return the whole page."""
     opening = _OPENING.format(
         r_peers=", ".join(R_PEERS),
         same=SAME_OPTIMUM,
