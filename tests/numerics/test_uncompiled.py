@@ -79,9 +79,10 @@ def test_a_simulation_is_always_compiled(double):
 
 def test_a_kernel_in_a_loop_compiles_and_leaves_the_time_to_the_others(double, monkeypatch):
     monkeypatch.setattr(uncompiled, "LOOP_SECONDS", 0.0)
-    for _ in range(uncompiled.LOOP_JOBS):
-        with fitting():
+    for _ in range(uncompiled.LOOP_JOBS - 1):
+        with fitting():  # two calls, which are one job
             double(np.ones(1), 2.0), double(np.ones(1), 2.0)
+    double(np.ones(1), 2.0)
     assert not double.signatures
 
     @compile.kernel
