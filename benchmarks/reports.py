@@ -13,12 +13,17 @@ from benchmarks.timing import NESTWISE, Comparison, command_times, within
 TWO, THREE = {"groups": "school"}, {"groups": "school,room"}
 SIX = "x1 + x2 + x3 + x4 + x5 + x6"
 FAY = {"replicates": "r_*", "method": "brr", "fay": 0.5}
+SURVEY = {"formula": "y ~ x1 + z", "weights": "w", "survey": json.dumps(FAY)}
+PLAUSIBLE = [f"pv{k}" for k in range(1, 11)]
 CASES = {
     "my-multilevel": {
         "logistic, three levels": THREE | {"formula": "passed ~ x1 + z"},
         "logistic, REML": THREE | {"formula": "passed ~ x1 + z", "reml": "true"},
+        "logistic, REML and the jackknife": THREE
+        | {"formula": "passed ~ x1 + z", "reml": "true", "cov_type": "jackknife"},
         "AR(1)": {"formula": "y ~ x1 + z", "correlation": "ar1(wave | room)"},
-        "64 replicate weights": TWO | {"formula": "y ~ x1 + z", "weights": "w", "survey": json.dumps(FAY)},
+        "64 replicate weights": TWO | SURVEY,
+        "64 replicate weights and ten plausible values": TWO | SURVEY | {"outcomes": ",".join(PLAUSIBLE)},
     },
     "my-contextual": {
         "FIML, six terms, three levels": THREE | {"formula": f"y ~ {SIX}", "missing": "fiml"},
@@ -50,6 +55,7 @@ def sample() -> pd.DataFrame:
     columns |= {"rating": np.digitize(latent, [-1, 1])}
     columns |= {f"item{k}": x["x1"] + rng.normal(0, 0.7, 10_000) for k in range(1, 4)}
     columns |= {name: np.where(rng.random(10_000) < 0.04, np.nan, own) for name, own in x.items()}
+    columns |= {name: columns["y"] + rng.normal(0, 0.5, 10_000) for name in PLAUSIBLE}
     return pd.DataFrame(columns | {f"r_{k}": weight * (1 + own / 2) for k, own in enumerate(signs)})
 
 

@@ -60,6 +60,17 @@ def test_the_jackknife_refits_by_reml(people, random):
     assert_allclose(fit.estimate.values + fit.estimate.shifts[2], rest.estimate.values, atol=1e-4)
 
 
+def test_refits_that_start_from_a_guess_are_those_of_the_other_clusters():
+    rng, g = np.random.default_rng(4), np.arange(40).repeat(15)
+    x = rng.normal(size=len(g))
+    data = pd.DataFrame({"g": g, "x": x, "y": x + rng.normal(size=40)[g] + rng.logistic(size=len(g)) > 0})
+    fit = nw.glmm("y ~ x + (1 | g)", data, n_quad=9, cov_type="jackknife", reml=True).estimate
+    for cluster in np.argsort(np.abs(fit.shifts[:, -1]))[[0, 20, 39]]:
+        rest = nw.glmm("y ~ x + (1 | g)", data[g != cluster], n_quad=9, cov_type="model", reml=True).estimate
+        off = (fit.values + fit.shifts[cluster] - rest.values) / np.sqrt(fit.cov.diagonal())
+        assert np.abs(off).max() < 1e-3  # standard errors, which is where a fit's own search ends
+
+
 def test_a_comparison_of_fixed_terms_refits_by_ml(people):
     fits = [
         nw.glmm(formula, people, reml=True) for formula in ("event ~ 1 + (1 | sex:race:education)", CELLS)

@@ -37,8 +37,11 @@ _INSIDE = 0.1  # a standard deviation from which a search can leave zero
 _ZERO, _LARGEST = 2e-3, 50.0  # and those that count as zero and as infinite
 _NEAR = 0.5  # the longest move of a position that a refit makes without starting afresh
 _WIDTH = 5e-3  # of the differences of (1), as a share of the position
-_EXACT = 1e-9  # the last step to b(v), whose error enters (1) in full
-_ARRIVED = 1e-3  # standard errors
+_EXACT = 1e-7  # the most that b(v) may be off, since its error enters (1) in full
+_ARRIVED, _REFIT_ARRIVED = (
+    1e-3,
+    1e-2,
+)  # the last Newton step, in standard errors, which leaves about its square
 
 
 class Surface(NamedTuple):
@@ -138,7 +141,8 @@ class LinkedModel(Model):
                 rest = self.leaving_out(cluster)
                 with suppress(NoEstimate):
                     near = _Restricted(rest, self.points(estimate), rest.position(estimate.values))
-                    values = near.values_nearby() if estimate.status == status.CONVERGED else None
+                    step = -estimate.scores[cluster] @ estimate.bread
+                    values = near.values_nearby(step) if estimate.status == status.CONVERGED else None
                     found[at] = rest.fit().values if values is None else values
         return found
 
@@ -170,6 +174,13 @@ class LinkedModel(Model):
         return marked
 
 
+class _Curvature(NamedTuple):
+    """The `inverse` information of the coefficients for known spreads, and the derivative of b(v)."""
+
+    inverse: Floats
+    tangent: Floats
+
+
 class _Restricted:
     """Equation (1) as a function of a position's `spreads`: the root and any dispersion.
 
@@ -192,7 +203,8 @@ class _Restricted:
         before = self.position.copy()
         self.position[self.spreads] = spreads
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-            llf = self._by_likelihood() if self._back is None else self._by_joint_mode(self._back)
+            moved = spreads - before[self.spreads]
+            llf = self._by_likelihood(moved) if self._back is None else self._by_joint_mode(self._back)
             if np.isfinite(llf):
                 volume = np.linalg.slogdet(2 * np.pi * self.root.T @ self.root)[1]
                 return float(llf + volume / 2)
@@ -210,7 +222,7 @@ class _Restricted:
             return value
 
         widths, k, p = _widths(spreads), len(spreads), model.n_coef
-        variances = np.linalg.inv(definite(_differences(recorded, spreads)[1]))
+        variances = np.linalg.inv(definite(_differences(recorded, spreads, self.at(spreads))[1]))
         moves, cov_slopes = (
             (part[:k] - part[k : 2 * k]).T / (2 * widths) for part in map(np.array, zip(*seen, strict=True))
         )
@@ -219,7 +231,7 @@ class _Restricted:
         # All parameters follow the spreads, and the coefficients have their own noise besides.
         bread = moves @ variances @ moves.T
         if self._back is None:
-            bread[fixed] += self._measured()
+            bread[fixed] += self._measured().inverse
         else:
             bread[fixed] += (own := np.linalg.solve(self._back, self.root)) @ own.T
         cov = found.jacobian @ bread @ found.jacobian.T
@@ -227,11 +239,16 @@ class _Restricted:
         df = Satterthwaite(cov[:p, :p], cov_slopes.T, variances)
         return replace(found, status=code, llf=llf, cov=cov, bread=bread, df=df)
 
-    def values_nearby(self) -> Floats | None:
-        """Return the parameters at a maximum that lies near `position`, and well inside; or else None."""
+    def values_nearby(self, step: Floats) -> Floats | None:
+        """Return the parameters at a maximum that lies near `position`, and well inside; or else None.
+
+        `step` is a guess of the way there.
+        """
         start = self.position.copy()
+        if np.abs(step).max() < _INSIDE:
+            self.position += step
         try:
-            self.at(_newton(self.at, start[self.spreads])[0])
+            self.at(_newton(self.at, self.position[self.spreads], _REFIT_ARRIVED)[0])
         except NoEstimate:
             return None
         sizes = self.position[self.model.sizes]
@@ -255,42 +272,52 @@ class _Restricted:
 
         return best
 
-    def _by_likelihood(self) -> float:
-        """Move to the coefficients that maximise L, renewing their information only if that is slow."""
+    def _by_likelihood(self, moved: Floats) -> float:
+        """Move to the coefficients that maximise L, now that the spreads have `moved`.
+
+        They start on the tangent of b(v), and their information is renewed only if the search is slow.
+        """
+        self._step(self._curvature.tangent @ moved)
         last = np.inf
         for _ in range(60):
             llf, gradient = self._surface.gradient(self.position)
-            step = self._inverse @ gradient[self._fixed]
-            if (size := np.abs(step).max()) < _EXACT or last / 2 < size < 100 * _EXACT:
+            score = gradient[self._fixed]
+            if np.abs(self._curvature.inverse @ score).max() > max(last / 4, _EXACT):
+                self._curvature = self._measured()
+            step = self._curvature.inverse @ score
+            self._step(step)
+            size = np.abs(step).max()
+            left = size if last == np.inf else size * size / last  # the steps shrink by a steady factor
+            if min(size, 10 * left) < _EXACT:
                 self.root = self._surface.working(self.position)[0]
-                return llf
-            if size > last / 4:
-                self._inverse = self._measured()
-                step = self._inverse @ gradient[self._fixed]
-            self.position[self._fixed] += step / max(1.0, np.abs(step).max())
+                return llf + score @ step / 2
             last = size
         return np.nan
+
+    def _step(self, step: Floats) -> None:
+        self.position[self._fixed] += step / max(1.0, np.abs(step).max())
 
     def _by_joint_mode(self, back: Floats) -> float:
         """Move to the coefficients' joint mode with the effects, where C is the inverse curvature."""
         for _ in range(60):
             self.root, score = self._surface.working(self.position)
             step = np.linalg.solve(back, self.root @ (score @ self.root))
-            self.position[self._fixed] += step / max(1.0, np.abs(step).max())
-            if np.abs(step).max() < 100 * _EXACT:
+            self._step(step)
+            if np.abs(step).max() < _EXACT:
                 return self._surface.gradient(self.position)[0]
         return np.nan
 
     @cached_property
-    def _inverse(self) -> Floats:
+    def _curvature(self) -> _Curvature:
         return self._measured()
 
-    def _measured(self) -> Floats:
-        """Return the inverse information of the coefficients, for known spreads."""
+    def _measured(self) -> _Curvature:
         steps = 1e-5 * np.eye(len(self.position))[self._fixed]
         here, *moved = (self._surface.gradient(self.position + step)[1] for step in (0.0, *steps))
-        information = (here - np.array(moved))[:, self._fixed] / 1e-5
-        return np.linalg.inv(definite((information + information.T) / 2))
+        information = (here - np.array(moved)) / 1e-5
+        own = information[:, self._fixed]
+        inverse = np.linalg.inv(definite((own + own.T) / 2))
+        return _Curvature(inverse, -inverse @ information[:, self.spreads])
 
     def _snapped(self, spreads: Floats) -> tuple[Floats, bool]:
         """Set the root's eigenvalues and the dispersion to zero where they nearly are; tell if any was."""
@@ -308,39 +335,41 @@ def _widths(point: Floats) -> Floats:
     return _WIDTH * (np.abs(point) + _INSIDE)
 
 
-def _differences(function: Callable[[Floats], float], point: Floats) -> tuple[Floats, Floats, float]:
-    """Return the gradient, the information and the value. The first calls step up, then down, each axis."""
+def _differences(function: Callable[[Floats], float], point: Floats, value: float) -> tuple[Floats, Floats]:
+    """Return the gradient and the information. The first calls step up, then down, each axis."""
     widths = _widths(point)
     steps = np.diag(widths)
     up, down = (np.array([function(point + sign * step) for step in steps]) for sign in (1, -1))
-    value = function(point)
     bends = np.diag(2 * value - up - down)
     for a, b in combinations(range(len(point)), 2):
         both = 2 * value - function(point + steps[a] + steps[b]) - function(point - steps[a] - steps[b])
         bends[a, b] = bends[b, a] = (both - bends[a, a] - bends[b, b]) / 2
-    return (up - down) / (2 * widths), bends / np.outer(widths, widths), value
+    return (up - down) / (2 * widths), bends / np.outer(widths, widths)
 
 
-def _newton(function: Callable[[Floats], float], point: Floats) -> tuple[Floats, float]:
+def _newton(
+    function: Callable[[Floats], float], point: Floats, arrived: float = _ARRIVED
+) -> tuple[Floats, float]:
     """Return the maximum of a function of a few spreads, and its value; or raise `NoEstimate`."""
+    value = function(point)
     for _ in range(50):
         with np.errstate(invalid="ignore"):
-            gradient, information, value = _differences(function, point)
+            gradient, information = _differences(function, point, value)
         if not np.isfinite(information).all() or np.abs(point).max() > _LARGEST:
             break
         step = np.linalg.solve(definite(information), gradient)
-        if (gain := step @ gradient) < _ARRIVED**2:
+        if (gain := step @ gradient) < arrived**2:
             return point + step, value + float(gain) / 2
         step /= max(1.0, np.abs(step / (_INSIDE + np.abs(point))).max())
         for _ in range(20):
-            if function(point + step) > value:
+            if (reached := function(point + step)) > value:
                 break
             step /= 2
         else:
             if gain < 100 * _ARRIVED**2:  # as near as the differences can tell
                 return point, value
             break
-        point = point + step
+        point, value = point + step, reached
     raise NoEstimate(status.NOT_CONVERGED)
 
 
