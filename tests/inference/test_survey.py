@@ -129,6 +129,34 @@ def test_without_strata_a_multilevel_design_is_the_sandwich_and_the_jackknife(sa
     assert_allclose(fit(survey=nw.Survey(psu="unit"), cov_type="jackknife").bse, fit().bse, rtol=0.01)
 
 
+ON_ONE_UNIT = {
+    "pooled": partial(nw.pooled, "y ~ x + rare"),
+    "logistic": partial(nw.pooled, "event ~ x + rare", family="binomial"),
+    "linear": partial(nw.lmm, "y ~ x + rare + (1 | room)"),
+    "counts": partial(nw.glmm, "count ~ x + rare + (1 | room)", family="poisson"),
+    "latent": partial(nw.contextual, "y ~ x + rare", groups="room", covariate="latent"),
+}
+
+
+@pytest.mark.parametrize("design", ["paired", "fay", "jk2", "bootstrap"])
+@pytest.mark.parametrize("model", [*ON_ONE_UNIT, "ols", "logit"])
+def test_a_term_on_one_primary_unit_has_no_standard_error_but_one_on_two_has(sample, oracle, model, design):
+    data, survey = (sample, PAIRED) if design == "paired" else replicated(sample, oracle, design)
+    options = {"weights": "w", "survey": survey, "cov_type": "robust"}
+    data = data.assign(room=2 * data["unit"] + data.groupby("unit").cumcount() % 2)
+    one, two = (data.assign(rare=1 * data["unit"].isin(units)) for units in ([3], [3, 6]))
+    if model in ON_ONE_UNIT:
+        with pytest.warns(nw.NestwiseWarning, match="no standard error for 'rare'.* one primary unit"):
+            errors = [ON_ONE_UNIT[model](one, **options).bse, ON_ONE_UNIT[model](two, **options).bse]
+    else:
+        both = pd.concat([one.assign(country=1), two.assign(country=2)], ignore_index=True)
+        formula = f"{'y' if model == 'ols' else 'event'} ~ x + rare"
+        with warnings.catch_warnings(action="ignore", category=nw.NestwiseWarning):
+            first = nw.twostep(formula, both, "country", model, **options)
+        errors = [first.bse.loc[1], first.bse.loc[2]]
+    assert errors[0].index[errors[0].isna()].to_list() == ["rare"] and errors[1].notna().all()
+
+
 def test_all_that_follows_a_fit_has_the_design(sample, oracle):
     data, survey = replicated(sample, oracle, "fay")
     rng = np.random.default_rng(0)

@@ -14,6 +14,7 @@ import nestwise as nw
 from nestwise.errors import UsageError
 from nestwise.publish.markdown import MATH, parser
 from nestwise.resources import resource
+from nestwise.tables.formats import from_frame
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -119,17 +120,28 @@ def test_labels_stay_text_in_every_format(awkward, tmp_path):
     assert (sheet.dtypes.iloc[1:] == "float64").all()
 
 
+@pytest.mark.parametrize(("rows", "environment"), [(30, "tabular"), (60, "longtable")])
+def test_only_a_long_latex_table_runs_across_pages(rows, environment):
+    text = from_frame(pd.DataFrame({"value": range(rows)}), title="Title").to_latex()
+    assert rf"\begin{{{environment}}}" in text and text.count(r"\caption{Title}") == 1
+    assert (r"\begin{table}" in text) == (environment == "tabular")  # a float cannot break
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="TeX is not installed")
 def test_the_latex_compiles(awkward, fits, tmp_path):
     awkward.save(tmp_path / "a.tex")
     nw.table(fits, show="interval").save(tmp_path / "b.tex")
     nw.page.export(pd.DataFrame({"χ²": -1.5}, index=[*AWKWARD, "*"]), "c")
-    body = r"\input{a}\input{b}\input{results/c}"
-    source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    from_frame(pd.DataFrame({"value": range(100)}), title="Long", note="A note.").save(tmp_path / "d.tex")
+    body = r"\input{a}\input{b}\input{results/c}\input{d}"
+    source = (
+        rf"\documentclass{{article}}\usepackage{{booktabs,longtable}}\begin{{document}}{body}\end{{document}}"
+    )
     (tmp_path / "paper.tex").write_text(source)
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout[-1000:]
+    assert b"too large for page" not in done.stdout and b"Overfull \\vbox" not in done.stdout
     assert r"kind: 50\% \textbackslash{}input\{z\} &" in (tmp_path / "a.tex").read_text("utf-8")
 
 

@@ -138,8 +138,11 @@ class Estimate:
 
     @property
     def single_cluster_terms(self) -> tuple[int, ...]:
-        """The coefficients whose variance the clusters cannot show."""
-        return self.model.single_cluster_terms(self)
+        """The coefficients whose variance the clusters, or a survey's primary units, cannot show."""
+        terms = self.model.single_cluster_terms(self)
+        if self.model.survey is None or (units := self.survey.drawn_together) is None:
+            return terms
+        return tuple(sorted({*terms, *self.working.merged(units).single_cluster_terms}))
 
     @property
     def survey(self) -> SurveyDesign:

@@ -73,6 +73,16 @@ class SurveyDesign(ABC):
     def resampled(self, refit: Refit) -> Floats:
         """Return the same for estimates whose influence is not known. One that a refit lacks gets NaN."""
 
+    @cached_property
+    def drawn_together(self) -> Integers | None:
+        """A code that the clusters of one primary unit share, or None if each was drawn by itself.
+
+        A unit that was certain to be drawn has no sampling error to hide, so its clusters stay apart.
+        """
+        units, is_certain = self._cluster_units()
+        units = np.where(is_certain, units.max() + 1 + np.arange(len(units)), units)
+        return units if np.bincount(units).max() > 1 else None
+
     def take(self, kept: np.ndarray) -> Self:
         """Return the design of the rows that are marked, if each is a cluster. The others become a domain."""
         return replace(self, inside=(self.inside[0][kept],), starts=np.arange(kept.sum() + 1))
@@ -94,6 +104,10 @@ class SurveyDesign(ABC):
     @abstractmethod
     def _own_df(self) -> int:
         """Return the degrees of freedom that the design itself has."""
+
+    @abstractmethod
+    def _cluster_units(self) -> tuple[Integers, np.ndarray]:
+        """Return a code for each cluster's primary unit, and whether that was certain to be drawn."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -173,6 +187,10 @@ class Stages(SurveyDesign):
         present = np.bincount(self.units, minlength=len(self.strata)) > 0
         return int(present.sum()) - len(np.unique(self.strata[present]))
 
+    def _cluster_units(self) -> tuple[Integers, np.ndarray]:
+        units = self.units[self.starts[:-1]]
+        return units, self.unsampled[units] == 0
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Replicates(SurveyDesign):
@@ -231,6 +249,14 @@ class Replicates(SurveyDesign):
             products += changes @ changes.T
         sizes = np.linalg.eigvalsh(products)
         return min(int((sizes > 1e-7 * sizes[-1]).sum()), len(sizes) - 1)
+
+    def _cluster_units(self) -> tuple[Integers, np.ndarray]:
+        """A unit is what all replicates lower or raise together. Smaller changes adjust for non-response."""
+        factors = self.factors[:, self.starts[:-1]]
+        margin = (1 - factors.min()) / 2
+        marks = np.packbits(np.vstack([factors < 1 - margin, factors > 1 + margin]), axis=0)
+        patterns = np.ascontiguousarray(marks.T).view(f"S{len(marks)}").ravel()
+        return np.unique(patterns, return_inverse=True)[1], ~marks.any(axis=0)
 
 
 def _failed(shifts: Floats, influence: Floats) -> int | None:

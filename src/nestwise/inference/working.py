@@ -50,6 +50,13 @@ class Working:
         weighted = basis if weights is None else basis * weights[:, None]
         return cls(basis, weighted, back if terms is None else terms @ back, starts)
 
+    def merged(self, owners: Integers) -> "Working":
+        """Return the same model with larger clusters: `owners` (clusters,) has a code for each one's."""
+        codes = owners.repeat(np.diff(self.starts))
+        order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+        starts = np.append(0, np.cumsum(sizes[sizes > 0]))
+        return Working(self.basis[order], self.weighted[order], self.back, starts)
+
     @cached_property
     def columns(self) -> Floats:
         """U: the basis and, with weights, the weighted basis."""

@@ -111,8 +111,14 @@ def multilevel_fields(
 def _single_cluster_note(
     estimate: Estimate, found: Uncertainty, design: ModelFrame, clusters: tuple[str, pd.Index] | None
 ) -> str:
-    who = _sole(estimate, design, clusters)
     terms = [estimate.names[j] for j in found.single_cluster_terms]
+    if design.survey is not None:
+        return (
+            f"There is no standard error for {listing(terms, 5)}. The estimate rests on one primary unit of "
+            "the survey alone, so the design cannot show its variance. If the term is a category, merge it "
+            "with one that occurs in other units."
+        )
+    who = _sole(estimate, design, clusters)
     return (
         f"There is no standard error for {listing(terms, 5)}. The "
         f"estimate rests on {who} alone, so the residuals cannot show its variance, as with one treated "

@@ -91,6 +91,9 @@ class ReportPage(ReportFiles):
             "The intraclass correlation (ICC) is the share of the outcome's variance that lies between a "
             "level's groups, in a model without predictors."
         )
+        levels = analysed.design.levels
+        if len(levels) > 1 and all(level.scattered is None for level in levels):
+            note += " Two members of an inner group share its outer groups too, so they correlate by the sum."
         if self._rivals.fit.wording.link or (self._first is not None and self._first.model != "ols"):
             note += " It is on the scale of the model's link."
         if analysed.design.weights is not None:

@@ -14,7 +14,7 @@ from nestwise.errors import UsageError, choose
 from nestwise.models.summary import readable
 
 SUFFIXES = (".docx", ".tex", ".html", ".md", ".csv")
-_LINE = 66  # characters that fit across a page of LaTeX
+_LINE, _PAGE = 66, 42  # characters that fit across a page of LaTeX, and lines that fit down it
 _LATEX = {chr(code): f"${command.strip()}$" for code, command in uni2tex_table.items() if code > 0xFF}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -72,7 +72,10 @@ class Table:
             path.write_text(spell(), encoding="utf-8")
 
     def to_latex(self) -> str:
-        """Return a ``tabular``, which needs the package booktabs. With a title it is inside a ``table``."""
+        """Return a ``tabular``, which needs the package booktabs. With a title it is inside a ``table``.
+
+        One that is too long for a page is a ``longtable``, and needs that package too.
+        """
         text = self._typeset().map(_latex).rename(columns=_latex)
         columns = "l" * self.labels + "c" * (text.shape[1] - self.labels)
         lengths = [max(map(len, [name, *cells])) + 2 for name, cells in self.cells.items()]
@@ -83,12 +86,17 @@ class Table:
         lines = text.to_latex(index=False, escape=False, column_format=columns).splitlines()
         for row in sorted(self.rules, reverse=True):
             lines.insert(lines.index(r"\midrule") + 1 + row, r"\midrule")
+        height = len(text) + len(self.note) / (1.5 * _LINE)
+        if wraps:
+            height += (self.cells.iloc[:, 0].str.len() // (room + 2)).sum()
+        if is_long := height > _PAGE:
+            lines = _over_pages(lines, _latex(self.title))
         if sum(lengths) > _LINE and not wraps:
             size = "footnotesize" if sum(lengths) < 1.35 * _LINE else "scriptsize"
             lines = [rf"{{\{size}\setlength{{\tabcolsep}}{{3pt}}\noindent", *lines, r"\par}"]
         if self.note:
             lines.append(rf"\par\smallskip{{\footnotesize\noindent\emph{{Note.}} {_latex(self.note)}\par}}")
-        if self.title:
+        if self.title and not is_long:
             lines = [r"\begin{table}", rf"\caption{{{_latex(self.title)}}}", *lines, r"\end{table}"]
         return "\n".join(lines) + "\n"
 
@@ -195,6 +203,13 @@ def _with_minus(cell: str) -> str:
 def _latex(text: str) -> str:
     text = re.sub("-(?=-)", "-\0", _line(text)).translate(str.maketrans(_LATEX | {"\0": "{}"}))
     return re.sub(r"^([\[*])", r"{\1}", text)  # in a new row, these would continue the line break before
+
+
+def _over_pages(tabular: list[str], title: str) -> list[str]:
+    """Turn the lines of a ``tabular`` into those of a ``longtable``, which repeats its head on each page."""
+    begin, head, body = tabular[0].replace("tabular", "longtable"), tabular[1:4], tabular[4:-1]
+    caption = [rf"\caption{{{title}}} \\"] if title else []
+    return [begin, *caption, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}"]
 
 
 def as_markdown(text: str) -> str:

@@ -116,6 +116,17 @@ def by_design(
         )
 
 
+def without_single_units(unit: UnitEstimate, survey: SurveyDesign, working: Working) -> UnitEstimate:
+    """Take the standard errors from the coefficients that rest on one primary unit."""
+    if survey.drawn_together is not None:
+        working = working.merged(survey.drawn_together)
+    terms = [j for j in working.single_cluster_terms if np.isfinite(unit.coef[j])]
+    if not terms:
+        return unit
+    remark = "no standard error for what rests on one primary unit alone"
+    return replace(unit, cov=blank(unit.cov, terms), remarks=(*unit.remarks, remark))
+
+
 def least_squares_shifts(
     basis: np.ndarray, residuals: np.ndarray, weights: Iterable[Weights]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -190,7 +201,10 @@ def fit_linear(
         cov, by_term = cov * np.nan, by_term * np.nan
         remarks = ("no standard errors, because the outcome is constant or fitted exactly",)
     stats = _statistics(y, root, root @ basis, theta, cov, rss)
-    return UnitEstimate(terms @ theta, by_term, n, stats, df, remarks)
+    unit = UnitEstimate(terms @ theta, by_term, n, stats, df, remarks)
+    if survey is None:
+        return unit
+    return without_single_units(unit, survey, Working(basis, basis, transform, np.arange(n + 1)))
 
 
 def _statistics(

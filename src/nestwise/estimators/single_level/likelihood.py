@@ -18,9 +18,11 @@ from nestwise.estimators.single_level.least_squares import (
     clustered,
     row_sandwich,
     single_cluster_remark,
+    without_single_units,
 )
 from nestwise.inference.sandwich import blank
 from nestwise.inference.survey import SurveyDesign
+from nestwise.inference.working import Working
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats
 
@@ -78,6 +80,10 @@ def fit_likelihood(
         influence = glm.scores(found.rows) @ found.bread
         cov, remarks = by_design(survey, cov_type, influence, partial(glm.shifts, found.theta))
         unit = UnitEstimate(coef, blank(terms @ cov @ terms.T, ~identified), n, stats, survey.df, remarks)
+        design, _ = glm.whitened(found.eta, found.theta[basis.columns.shape[1] :])
+        starts = design.shape[1] * np.arange(n + 1)
+        working = Working.of(design.reshape(-1, rank), starts, terms=terms[:, :rank])
+        unit = without_single_units(unit, survey, working)
     elif clusters is None:
         cov = row_sandwich(found.bread, glm.scores(found.rows), 1) if cov_type == "robust" else found.bread
         unit = UnitEstimate(coef, blank(terms @ cov @ terms.T, ~identified), n, stats)
