@@ -56,13 +56,14 @@ def command(report, rows, tmp_path):
             "my-multilevel",
             "-p formula 'y ~ x' -p correlation 'ar1(time | room)' -p variance '~ passed' -p reml false",
             lambda d: nw.lmm("y ~ x", d, reml=False, correlation="ar1(time | room)", variance="~ passed"),
-            "its correlation (ar1(time | room)) and variance (~ passed)",
+            "the residuals have a first-order autoregressive correlation over time. The logarithm of the "
+            "residual variance depends on passed.",
         ),
         (
             "my-multilevel",
             """-p formula 'y ~ x' -p groups school -p weights w -p survey '{"strata": "stratum"}'""",
             lambda d: nw.lmm("y ~ x + (1 | school)", d, weights="w", survey=nw.Survey(strata="stratum")),
-            "its survey (strata = stratum)",
+            "The survey's design has 20 primary units in 5 strata, and 15 degrees of freedom.",
         ),
         (
             "my-contextual",
@@ -91,6 +92,8 @@ def test_a_report_takes_its_model_s_options(command, rows, name, line, direct, w
     text, fit = command(name, line)
     assert_allclose(fit.tidy(), direct(rows).tidy(), rtol=1e-4, atol=1e-7)  # the file rounds the last digit
     assert words in text
+    assert ("We measured climate by c1, c2 and c3," in text) == ("items" in line)
+    assert ("further specified by its first_cov_type (robust)" in text) == ("first_cov_type" in line)
 
 
 def advice(text, name):

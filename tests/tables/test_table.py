@@ -77,6 +77,17 @@ def test_every_kind_of_fit_shows_its_own_numbers(fits):
     assert "sector = Public" in table.note and "CR2" in table.note and "_b_" not in str(table)
 
 
+def test_the_note_says_each_model_and_the_imputations_once(pupils):
+    def combined(model, formula):
+        return nw.combine([model(formula, pupils.assign(mAch=pupils["mAch"] + k / 100)) for k in range(3)])
+
+    mixed, flat = combined(nw.lmm, "mAch ~ ses + (1 | school)"), combined(nw.pooled, "mAch ~ ses")
+    note = nw.table({"A": mixed, "B": flat, "C": mixed}).note
+    titles = mixed.imputations[0].title, flat.imputations[0].title
+    assert note.startswith("Columns A and C: {}. Column B: {}. ".format(*titles))
+    assert note.count("combined over 3 imputations") == 1
+
+
 def test_options(fits):
     logistic = fits["Logistic"]
     table = nw.table(logistic, exponentiate=True, show="interval", stars=False, labels={"cses": "Status"})

@@ -256,7 +256,7 @@ class Replicates(SurveyDesign):
         margin = (1 - factors.min()) / 2
         marks = np.packbits(np.vstack([factors < 1 - margin, factors > 1 + margin]), axis=0)
         patterns = np.ascontiguousarray(marks.T).view(f"S{len(marks)}").ravel()
-        return np.unique(patterns, return_inverse=True)[1], ~marks.any(axis=0)
+        return np.unique(patterns, return_inverse=True)[1], marks.sum(axis=0) == 0
 
 
 def _failed(shifts: Floats, influence: Floats) -> int | None:

@@ -93,7 +93,7 @@ class ReportPage(ReportFiles):
         )
         levels = analysed.design.levels
         if len(levels) > 1 and all(level.scattered is None for level in levels):
-            note += " Two members of an inner group share its outer groups too, so they correlate by the sum."
+            note += " The correlation of two members of an inner group is its ICC plus those above it."
         if self._rivals.fit.wording.link or (self._first is not None and self._first.model != "ols"):
             note += " It is on the scale of the model's link."
         if analysed.design.weights is not None:
@@ -101,6 +101,8 @@ class ReportPage(ReportFiles):
         if "Residual ICC" in analysed.nesting:
             note += " The residual ICC is that share of what the report's model leaves unexplained."
         shown = analysed.nesting.rename(index=lambda level: names.heading(names.level(level)))
+        if "Effective groups" in shown:
+            shown["Effective groups"] = shown["Effective groups"].map("{:,.1f}".format)
         shown = shown.rename(
             columns={"Fewest rows": "Smallest", "Most rows": "Largest", "Groups of one": "Of one"}
         )

@@ -1,6 +1,6 @@
 """A methods paragraph for a manuscript, computed from what a report did, with its references."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -21,6 +21,7 @@ from nestwise.planning.check.verdicts import FEWEST
 from nestwise.reports.design import Analysed
 from nestwise.reports.findings import estimated
 from nestwise.reports.inputs import single
+from nestwise.reports.method_options import of_options
 from nestwise.reports.rivals import BY_DESIGN, Rivals
 from nestwise.reports.wording import coefficient_parameters, spelled
 from nestwise.tables.names import Names, joined
@@ -52,7 +53,6 @@ REFERENCES = {
     "Satterthwaite, 1946": "Satterthwaite, F. E. (1946). An approximate distribution of estimates of "
     "variance components. Biometrics Bulletin, 2, 110–114.",
 }
-_IN_THE_TEXT = ("family", "link", "reml", "n_quad")  # options that the account of the model covers
 _WEIGHTINGS = {
     "fgls1": "feasible generalised least squares, with weights from the standard errors of step one and the "
     "estimated variance between groups (Lewis & Linzer, 2005)",
@@ -82,7 +82,7 @@ def methods(analysed: Analysed, rivals: Rivals, trust: Check, first: FirstStep |
         )
     elif design.weights is not None:
         sentences.append(f"The fit used the sampling weights {analysed.inputs.settings.weights!r}.")
-    sentences += [*_options(analysed.inputs.settings.model_options), _errors(fit)]
+    sentences += [*of_options(fit, analysed.inputs.settings.model_options), _errors(fit)]
     if BY_DESIGN in rivals.reweighted:
         sentences.append(
             "Step two was also fitted by least squares with the groups' weights (jackknife errors)."
@@ -144,20 +144,6 @@ def _regression(fit: Fit | FirstStep) -> str:
         left = outcome if equation is formula.each[-1] else names.variable(equation.formula.outcome)
         regressions.append(f"{left} on {joined(terms) or 'a constant'}")
     return ", and of ".join(regressions)
-
-
-def _options(options: Mapping[str, Any]) -> Iterator[str]:
-    """State each further option as it was given, so that a new one is never left unsaid."""
-
-    def written(value: Any) -> str:
-        if isinstance(value, Mapping):
-            return ", ".join(f"{key} = {written(item)}" for key, item in value.items())
-        if isinstance(value, list) and len(value) > 12:
-            return f"{value[0]} to {value[-1]} ({len(value)} in all)"
-        return joined(list(map(str, value))) if isinstance(value, list) else str(value)
-
-    if said := [f"{name} ({written(value)})" for name, value in options.items() if name not in _IN_THE_TEXT]:
-        yield f"The fit was further specified by its {joined(said)}."
 
 
 def _mixed(fit: Fit) -> list[str]:

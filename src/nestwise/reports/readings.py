@@ -193,7 +193,8 @@ def twostep_reading(first: FirstStep, rivals: Rivals[EdvFit]) -> list[str]:
             )
         return f"In {groups} {which}, it is on average {difference(row)}{proviso(fit, own)}."
 
-    sentences = [f"{spread}, with a median of {middle}.", read(fit)]
+    averaged = ", if each is averaged over the imputations" if fit.imputations else ""
+    sentences = [f"{spread}, with a median of {middle}{averaged}.", read(fit)]
     if BY_DESIGN in rivals.reweighted:
         weighted = read(rivals.reweighted[BY_DESIGN])
         sentences[1:] = [

@@ -22,7 +22,15 @@ def notes(
             said.append(text if len(own) == len(fits) else f"{text} for {joined(own)}")
         return "; ".join(said)
 
-    yield by_fit({key: fit.title for key, fit in fits.items()}) + "."
+    titles = {key: (fit.imputations or [fit])[0].title for key, fit in fits.items()}
+    for title in dict.fromkeys(titles.values()):
+        own = [key for key in titles if titles[key] == title]
+        columns = "" if len(own) == len(fits) else f"Column{'s' if len(own) > 1 else ''} {joined(own)}: "
+        yield f"{columns}{title}."
+    if combined := {
+        key: f"{len(fit.imputations)} imputations" for key, fit in fits.items() if fit.imputations
+    }:
+        yield f"The estimates are combined over {by_fit(combined)}."
     yield f"Outcome: {by_fit({key: _outcome(fit, names[key]) for key, fit in fits.items()})}."
     if len({fit.estimated_term() is None for fit in fits.values()}) > 1:
         yield "Step two's terms stand beside their interactions with the coefficient that it explains."
