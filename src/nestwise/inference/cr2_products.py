@@ -185,14 +185,19 @@ class AdjustedProducts:
 
     def df(self, contrasts: Floats) -> Floats:
         """Return the degrees of freedom (samples, c) of `contrasts` (c, p), as `Working.moments` does."""
-        found = np.empty((len(self.back), len(contrasts)))
-        for i, contrast in enumerate((contrasts @ self.back).transpose(1, 2, 0)[..., None]):
-            diagonal = (contrast * matvec(self.leverage, contrast)).sum(axis=0)
-            reach = matvec(self.reach, contrast).swapaxes(0, 1)
-            shared, coupling = (reach**2).sum(axis=1), reach @ reach.mT
-            squares = (diagonal**2 - shared**2).sum(axis=1) + (coupling**2).sum(axis=(1, 2))
+        r, _, samples, clusters = self.reach.shape
+        # Each sample's matrices side by side, so that one product serves many contrasts and all clusters.
+        leverages = self.leverage.transpose(2, 0, 1, 3).reshape(samples, r * r, clusters)
+        reaches = self.reach.transpose(2, 1, 0, 3).reshape(samples, r, r * clusters)
+        found, step = np.empty((samples, len(contrasts))), max(_CHUNK // self.scores.size, 1)
+        for first in range(0, len(contrasts), step):
+            own = contrasts[first : first + step] @ self.back
+            diagonal = (own[..., None] * own[..., None, :]).reshape(samples, -1, r * r) @ leverages
+            reach = (own @ reaches).reshape(samples, -1, r, clusters)
+            shared, coupling = (reach**2).sum(axis=2), reach @ reach.mT
+            squares = (diagonal**2 - shared**2).sum(axis=2) + (coupling**2).sum(axis=(2, 3))
             with np.errstate(invalid="ignore"):
-                found[:, i] = diagonal.sum(axis=1) ** 2 / squares
+                found[:, first : first + step] = diagonal.sum(axis=2) ** 2 / squares
         return found
 
 

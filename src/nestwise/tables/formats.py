@@ -81,14 +81,14 @@ class Table:
         lengths = [max(map(len, [name, *cells])) + 2 for name, cells in self.cells.items()]
         room = _LINE - sum(lengths[1:])
         if wraps := self.labels == 1 and _LINE / 3 < room < lengths[0]:
-            columns = rf"p{{{room / _LINE:.2f}\linewidth}}{columns[1:]}"  # long labels wrap
+            columns = rf"p{{{(room - 3) / _LINE:.2f}\linewidth}}{columns[1:]}"  # long labels wrap
             text.isetitem(0, "\\raggedright " + text.iloc[:, 0])
         lines = text.to_latex(index=False, escape=False, column_format=columns).splitlines()
         for row in sorted(self.rules, reverse=True):
             lines.insert(lines.index(r"\midrule") + 1 + row, r"\midrule")
         height = len(text) + len(self.note) / (1.5 * _LINE)
         if wraps:
-            height += (self.cells.iloc[:, 0].str.len() // (room + 2)).sum()
+            height += (self.cells.iloc[:, 0].str.len() // room).sum()
         if is_long := height > _PAGE:
             lines = _over_pages(lines, _latex(self.title))
         if sum(lengths) > _LINE and not wraps:

@@ -25,6 +25,7 @@ _START = 0.5  # each random effect's standard deviation, for a predictor of unit
 # The standard errors from which one more Newton step ends a refit. The first leaves the jackknife's standard
 # errors typically within 0.1%, but a single cluster's influence up to 3% off. The second is much slower.
 _LAST_STEP, _CLOSE_LAST_STEP = 0.02, 1e-4
+_SHARE_LEFT = 0.005  # of the whole way: a step that short ends a refit too, as with very many clusters
 _FEW_GROUPS = 30
 
 
@@ -101,7 +102,8 @@ class GeneralSolver:
                 rest = whole.without(cluster)
                 llf, gradient = origin.llf - logliks[cluster], origin.gradient - scores[cluster]
                 refit = QuasiNewton(rest, origin.theta, optimum.points, origin.axes, llf, gradient)
-                near = refit.ascend(self._last_step) and np.abs(refit.theta - optimum.theta).max() < NEAR
+                last_step = max(self._last_step, _SHARE_LEFT * refit.distance)
+                near = refit.ascend(last_step) and np.abs(refit.theta - optimum.theta).max() < NEAR
                 if not near:
                     try:
                         self._start(rest)  # which is where separation shows
