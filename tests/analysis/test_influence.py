@@ -31,3 +31,15 @@ def test_conditional_errors_are_those_of_the_linear_kernel():
     found = fit.estimate.model.conditional_errors(fit.estimate.values, np.full(fit.nobs, 1 / fit.sigma2))
     for ours, theirs in zip(found, fit.random_effects_se.values(), strict=True):
         assert_allclose(ours, theirs, rtol=1e-6)
+
+
+def test_the_influence_of_one_of_very_many_clusters_is_that_of_a_refit():
+    rng, g = np.random.default_rng(2), np.arange(1200).repeat(4)
+    x = rng.normal(size=len(g))
+    data = pd.DataFrame({"g": g, "x": x, "y": rng.poisson(np.exp(0.3 * x + rng.normal(0, 0.5, 1200)[g]))})
+    fit = nw.glmm("y ~ x + (1 | g)", data, "poisson", 7, "model")
+    table = fit.influence()
+    most = table["cooks_d"].idxmax()
+    rest = nw.glmm("y ~ x + (1 | g)", data[g != most], "poisson", 7, "model")
+    by_hand = (fit.params - rest.params) / fit.bse
+    assert_allclose(table.filter(like="dfbetas").loc[most], by_hand, atol=1e-4)  # where a search ends

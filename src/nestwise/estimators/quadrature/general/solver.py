@@ -25,7 +25,9 @@ _START = 0.5  # each random effect's standard deviation, for a predictor of unit
 # The standard errors from which one more Newton step ends a refit. The first leaves the jackknife's standard
 # errors typically within 0.1%, but a single cluster's influence up to 3% off. The second is much slower.
 _LAST_STEP, _CLOSE_LAST_STEP = 0.02, 1e-4
-_SHARE_LEFT = 0.005  # of the whole way: a step that short ends a refit too, as with very many clusters
+# Among so many clusters, one hardly changes the information. So a step that is this share of the whole way
+# leaves next to nothing, and ends a refit too.
+_MANY_CLUSTERS, _LAST_SHARE = 1000, 0.005
 _FEW_GROUPS = 30
 
 
@@ -98,11 +100,12 @@ class GeneralSolver:
             if was_on_boundary := origin.leave_boundary():
                 origin.measure()
             logliks, scores = whole.by_cluster(origin.theta, optimum.points)
+            share = _LAST_SHARE if len(logliks) >= _MANY_CLUSTERS else 0.0
             for at, cluster in enumerate(bar.over(clusters)):
                 rest = whole.without(cluster)
                 llf, gradient = origin.llf - logliks[cluster], origin.gradient - scores[cluster]
                 refit = QuasiNewton(rest, origin.theta, optimum.points, origin.axes, llf, gradient)
-                last_step = max(self._last_step, _SHARE_LEFT * refit.distance)
+                last_step = max(self._last_step, share * refit.distance)
                 near = refit.ascend(last_step) and np.abs(refit.theta - optimum.theta).max() < NEAR
                 if not near:
                     try:
