@@ -109,6 +109,25 @@ def test_the_weighted_and_unweighted_fits_are_the_librarys(whole, save):
     assert steps.tests["p_value"].to_list() == pytest.approx([direct.pvalues["x"]])
 
 
+@pytest.mark.parametrize(
+    ("given", "direct"),
+    [
+        ({"strata": "stratum"}, {"psu": "school"}),
+        ({"strata": "stratum", "psu": "district"}, {}),
+        ({"replicates": [f"r{k}" for k in range(15)], "method": "jk1"}, {}),
+    ],
+)
+def test_a_pooled_rival_has_the_survey_s_standard_errors(whole, save, given, direct):
+    school = np.arange(480) // 16
+    data = whole.assign(district=school // 2, stratum=school // 6, x=whole["x"].mask(school < 2))
+    data = data.assign(**{f"r{k}": data["w"] * (data["district"] != k) * 15 / 14 for k in range(15)})
+    inputs = multilevel_inputs(save(data), "y ~ x", ["school"], "w", {}, model_options={"survey": given})
+    rivals = multilevel_rivals(inputs, "", "w", "")
+    expected = nw.pooled("y ~ x", data, weights="w", survey=nw.Survey(**given, **direct))
+    assert_allclose(rivals.fits["design-based"].tidy(), expected.tidy(), rtol=1e-5)
+    assert rivals.fits["design-based"].nobs == rivals.fit.nobs == 448
+
+
 def test_a_number_gives_every_group_the_same_weight(whole, save):
     same = {"group_weights": {"school": 1}}
     inputs = multilevel_inputs(save(whole), "y ~ x", ["school"], "w", {}, **same)

@@ -22,6 +22,7 @@ COLORS = {
     "multilevel": BLUE,
     "pooled": VERMILION,
     "cluster-robust": ORANGE,
+    "design-based": GREEN,
     "quadrature": BLUE,
     "laplace": PURPLE,
     "fixed effects": PURPLE,

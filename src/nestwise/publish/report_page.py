@@ -206,6 +206,8 @@ class ReportPage(ReportFiles):
         """Show every method's estimates side by side, and say where they differ."""
         rivals = self._rivals
         note = f"Standard errors are in brackets. {self._about}"
+        if "design-based" in rivals.every:
+            note += " The design-based fit is the pooled one with the standard errors of the survey's design."
         if "unweighted" in rivals.every:
             note += " The unweighted fit is the report's model without the sampling weights."
         self.table("estimates", rivals.side_by_side(), "The estimates of each method", rivals.tidy(), note)

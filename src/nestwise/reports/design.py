@@ -19,7 +19,7 @@ from nestwise.models.edv_fit import EdvFit
 from nestwise.models.first_step import FirstStep
 from nestwise.models.results import Fit
 from nestwise.reports.inputs import Inputs, single
-from nestwise.reports.rivals import BY_DESIGN, Rivals, fixed_part, mixed_model
+from nestwise.reports.rivals import GROUP_WEIGHTED, Rivals, fixed_part, mixed_model
 from nestwise.reports.small_groups import SmallGroups
 from nestwise.reports.wording import coefficient_parameters, spelled
 from nestwise.tables.names import Names, joined
@@ -122,7 +122,7 @@ class Analysed:
         self.lost, self.flow = self.small.counted(self.lost), _flow(inputs.data, stages)
         if first is None and coefficient_parameters(fit) and len(fit.strata) == len(complete.levels):
             self.nesting["Residual ICC"] = fit.icc.to_numpy()
-        self.effective = _effective(self.design, rivals.reweighted.get(BY_DESIGN))
+        self.effective = _effective(self.design, rivals.reweighted.get(GROUP_WEIGHTED))
         if len(self.effective):
             self.nesting["Effective groups"] = self.effective.iloc[:-1].to_numpy()
 

@@ -22,7 +22,7 @@ from nestwise.reports.design import Analysed
 from nestwise.reports.findings import estimated
 from nestwise.reports.inputs import single
 from nestwise.reports.method_options import of_options
-from nestwise.reports.rivals import BY_DESIGN, Rivals
+from nestwise.reports.rivals import GROUP_WEIGHTED, Rivals
 from nestwise.reports.wording import coefficient_parameters, spelled
 from nestwise.tables.names import Names, joined
 
@@ -83,7 +83,7 @@ def methods(analysed: Analysed, rivals: Rivals, trust: Check, first: FirstStep |
     elif design.weights is not None:
         sentences.append(f"The fit used the sampling weights {analysed.inputs.settings.weights!r}.")
     sentences += [*of_options(fit, analysed.inputs.settings.model_options), _errors(fit)]
-    if BY_DESIGN in rivals.reweighted:
+    if GROUP_WEIGHTED in rivals.reweighted:
         sentences.append(
             "Step two was also fitted by least squares with the groups' weights (jackknife errors)."
         )

@@ -12,7 +12,7 @@ from nestwise.models.first_step import FirstStep
 from nestwise.models.results import Fit
 from nestwise.models.summary import p_value
 from nestwise.reports.findings import estimated, indirect_effects, path_name
-from nestwise.reports.rivals import BY_DESIGN, Rivals
+from nestwise.reports.rivals import GROUP_WEIGHTED, Rivals
 from nestwise.reports.wording import (
     coefficient_parameters,
     difference,
@@ -195,8 +195,8 @@ def twostep_reading(first: FirstStep, rivals: Rivals[EdvFit]) -> list[str]:
 
     averaged = ", if each is averaged over the imputations" if fit.imputations else ""
     sentences = [f"{spread}, with a median of {middle}{averaged}.", read(fit)]
-    if BY_DESIGN in rivals.reweighted:
-        weighted = read(rivals.reweighted[BY_DESIGN])
+    if GROUP_WEIGHTED in rivals.reweighted:
+        weighted = read(rivals.reweighted[GROUP_WEIGHTED])
         sentences[1:] = [
             f"{weighted[:-1]}, in the population of {groups} that their sampling weights describe.",
             "All that follows, and the check, take the groups as sampled with equal chances.",

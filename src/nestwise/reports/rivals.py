@@ -12,6 +12,7 @@ from nestwise.design.columns import find_column, has_column
 from nestwise.design.equations import parse_equations
 from nestwise.design.formula import Formula, parse
 from nestwise.design.matrices import model_matrix, variables
+from nestwise.design.survey import Survey
 from nestwise.design.syntax import quoted
 from nestwise.errors import DataError, FitError, UsageError, choose
 from nestwise.estimators.edv import METHODS
@@ -32,7 +33,7 @@ from nestwise.reports.inputs import CLUSTER, WEIGHT, AnyFit, Inputs, as_one
 from nestwise.reports.options import by_step, for_call
 from nestwise.tables.names import Names
 
-UNWEIGHTED, BY_DESIGN = "unweighted", "group-weighted"
+UNWEIGHTED, GROUP_WEIGHTED, DESIGN_BASED = "unweighted", "group-weighted", "design-based"
 _OF_SAMPLING = ("weights", "group_weights", "scale_weights", "survey")  # what an unweighted fit goes without
 
 
@@ -149,7 +150,7 @@ def fixed_part(formula: Formula, terms: str | None = None) -> str:
 def multilevel_rivals(
     inputs: Inputs, family: str, weights: str, cov_type: str, link: str = ""
 ) -> Rivals[Fit]:
-    """Fit the multilevel model and two pooled ones. Two values, or ``cbind``, are binomial by default."""
+    """Fit the multilevel model and the pooled ones. Two values, or ``cbind``, are binomial by default."""
     choose("family", family, ("", "gaussian", *FAMILIES))
     parsed, weighting = parse(inputs.formula), replace(inputs.settings, weights=weights).weighting
     family = family or ("binomial" if _is_binary(inputs.data, parsed) else "gaussian")
@@ -161,11 +162,15 @@ def multilevel_rivals(
     options = {**inputs.settings.model_options, **weighting}
     fit, notes = inputs.fit(model(cov_type, **options)), []
 
-    def flat(**options: Any) -> Fit:
-        options |= {"weights": WEIGHT if weighting else None, "link": link or None}
-        return inputs.fit(lambda rows: pooled(fixed_part(parsed), rows, family, **options), fit)
+    single_level = partial(pooled, fixed_part(parsed), family=family, link=link or None)
 
-    others: dict[str, Callable[[], Fit]] = {"pooled": flat, "cluster-robust": partial(flat, cluster=CLUSTER)}
+    def flat(cluster: str | None = None) -> Fit:
+        return inputs.fit(partial(single_level, cluster=cluster, weights=WEIGHT if weighting else None), fit)
+
+    others: dict[str, Callable[[], Fit]] = {"pooled": flat, "cluster-robust": partial(flat, CLUSTER)}
+    if "survey" in options:
+        survey = for_call(pooled, {"survey": options["survey"]})["survey"]
+        others[DESIGN_BASED] = partial(_design_based, single_level, survey, inputs, fit)
     if any(level.scattered is not None for level in fit.design.levels):
         del others["cluster-robust"]
         notes += ["No pooled fit has cluster-robust errors: the groups are crossed, so none are independent."]
@@ -205,8 +210,8 @@ def edv_rivals(steps: Sequence[FirstStep], inputs: Inputs, method: str, cov_type
     rivals = rivals.with_weightings(unweighted if settings.weights else {})
     if settings.group_weights:
         column = next(iter(settings.group_columns), None)  # a number weights all groups equally
-        each = [_by_design(step, fit, inputs.macro, column) for step in steps]
-        rivals = replace(rivals, reweighted={BY_DESIGN: as_one(each), **rivals.reweighted})
+        each = [_group_weighted(step, fit, inputs.macro, column) for step in steps]
+        rivals = replace(rivals, reweighted={GROUP_WEIGHTED: as_one(each), **rivals.reweighted})
     return rivals
 
 
@@ -225,7 +230,24 @@ def attempt(models: Mapping[str, Callable[[], AnyFit]]) -> tuple[dict[str, AnyFi
     return fits, tuple(notes)
 
 
-def _by_design(first: FirstStep, fit: EdvFit, macro: pd.DataFrame | None, weights: str | None) -> Fit:
+def _design_based(single_level: Callable[..., Fit], survey: Survey, inputs: Inputs, like: Fit) -> Fit:
+    """Fit a `single_level` model to the rows of the fit `like`, with the standard errors of its `survey`.
+
+    The other rows stay in with a weight of zero, so that every primary unit counts.
+    """
+    if survey.replicates is None and survey.psu is None:
+        survey = replace(survey, psu=CLUSTER)
+    fits = []
+    for table, fit in zip(inputs.versions, like.single_fits, strict=True):
+        design, weights = fit.design, np.zeros(len(table))
+        weights[design.rows] = 1 if design.weights is None else design.weights
+        clusters = table.groupby([find_column(table, name) for name in design.levels[0].keys], observed=True)
+        rows = table.assign(**{WEIGHT: weights, CLUSTER: clusters.ngroup()})
+        fits.append(single_level(rows, weights=WEIGHT, survey=survey))
+    return as_one(fits)
+
+
+def _group_weighted(first: FirstStep, fit: EdvFit, macro: pd.DataFrame | None, weights: str | None) -> Fit:
     """Fit step two by least squares with the groups' sampling weights, and jackknife it over the groups."""
     table = first.by_unit(macro)[0]
     table = table[table.index.isin(fit.estimates.index)]
