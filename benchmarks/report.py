@@ -14,7 +14,7 @@ R_PEERS = ("lme4", "nlme", "ordinal", "OpenMx", "lavaan")
 
 _OPENING = """# Benchmarks
 
-`make bench` measures us and each peer side by side, and writes this page in an hour. It needs R with
+`make bench` measures us and each peer side by side, and writes this page in 30 to 60 minutes. It needs R with
 {r_peers}, mmrm and jsonlite. `make bench ARGS=lmm` prints one topic.
 Times are median CPU times on one thread, after a first call, unless a note says otherwise.
 Each fit includes its standard errors, of the peer's kind.

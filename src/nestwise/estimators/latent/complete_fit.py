@@ -14,12 +14,14 @@ from nestwise.estimators.latent.complete import evaluate
 from nestwise.estimators.latent.parameters import Order
 from nestwise.estimators.latent.regression import regression_form
 from nestwise.estimators.latent.sample import Sample
-from nestwise.estimators.latent.search import maximise_without
+from nestwise.estimators.latent.search import maximise, maximise_without
 from nestwise.estimators.latent.unrestricted import JointMaximum, constant, optimise
 from nestwise.inference.jackknife import jackknife_progress
 from nestwise.inference.profile import Tangent
 from nestwise.numerics import status
 from nestwise.numerics.arrays import Floats, Integers, plain
+
+_WELL_INSIDE = 0.4  # the root of the lowest reliability at which a short search is trusted
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,18 @@ class CompleteMaximum:
                 if code <= status.BOUNDARY:
                     found[position] = regression_form(coef, sigma, self._levels)[0]
         return found[:, self._places]
+
+    def nearby(self, sample: Sample) -> Floats | None:
+        """Return the standard parameters (k,) of a `sample` with other weights, from a short search.
+
+        Near the boundary, return None: only a whole fit tells whether a part has variance.
+        """
+        data, coef, sigma = sample.statistics, self.joint.coef.copy(), self.joint.sigma.copy()
+        start, past_the_last = evaluate(data, coef, sigma, -1, True), len(data.first) - 1
+        code, _, _, roots = maximise(data, coef, sigma, self.joint.free, past_the_last, start)
+        if code != status.CONVERGED or roots[self.joint.live].min() < _WELL_INSIDE:
+            return None
+        return regression_form(coef, sigma, self._levels)[0][self._places]
 
     @cached_property
     def _levels(self) -> Integers:

@@ -17,6 +17,7 @@
 =========================  ===========================================================================
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -257,6 +258,19 @@ class LatentModel(Model):
         values = scaling.values(found.without(clusters))
         values[:, found.undefined] = np.nan
         return values
+
+    def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
+        """On the fast path, each search starts from the estimate."""
+        if not self.is_tuned or estimate.status != status.CONVERGED:
+            return super().reweighted(estimate, weights)
+        found = []
+        for own in weights:
+            model = self.with_weights(own)
+            if (standard := estimate.point[0].nearby(model.sample)) is None:
+                found.append(super().reweighted(estimate, [own])[0])
+            else:
+                found.append(model._scaling.values(standard))
+        return np.array(found)
 
     def working(self, estimate: Estimate) -> Working:
         """Whiten the manifest model's design, which has the same terms."""

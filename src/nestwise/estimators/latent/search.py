@@ -35,7 +35,8 @@ def maximise(
 
     Parameters that are not `free` (a flag for each) stay at zero. Without a cluster (`skip` >= 0) the
     start is near, and only the estimates are wanted: the first steps then keep its information, and
-    the last is the first one to be shorter than a hundredth of a standard error.
+    the last is the first one to be shorter than a hundredth of a standard error. Such a short search
+    gives D in place of D^2, and no `bread`. A `skip` past the last cluster asks for it on all clusters.
 
     Returns
     -------
