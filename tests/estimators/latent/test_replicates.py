@@ -38,7 +38,8 @@ def test_a_short_search_ends_where_a_whole_fit_does(formula, groups):
     assert_allclose((ours - whole) / whole.std(axis=0), 0, atol=1e-3)
 
 
-def test_a_part_that_loses_its_variance_in_a_replicate_has_no_slope_there():
-    fit, ours, whole = replicates_both_ways("y ~ x", ["school", "room"], 0.2, 1)
+@pytest.mark.parametrize("seed", [1, 2], ids=["estimate near the boundary", "only replicates near it"])
+def test_a_part_that_loses_its_variance_in_a_replicate_has_no_slope_there(seed):
+    fit, ours, whole = replicates_both_ways("y ~ x", ["school", "room"], 0.2, seed)
     assert np.isfinite(fit.params).all() and np.isnan(whole).any()
     assert_allclose(ours, whole, rtol=1e-3, atol=1e-4)

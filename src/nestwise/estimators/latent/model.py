@@ -260,13 +260,14 @@ class LatentModel(Model):
         return values
 
     def reweighted(self, estimate: Estimate, weights: Iterable[Weights]) -> Floats:
-        """On the fast path, each search starts from the estimate."""
-        if not self.is_tuned or estimate.status != status.CONVERGED:
+        """On the fast path, each search starts from the estimate, unless that is near the boundary."""
+        best = estimate.point[0]
+        if not self.is_tuned or estimate.status != status.CONVERGED or best.nearby(self.sample) is None:
             return super().reweighted(estimate, weights)
         found = []
         for own in weights:
             model = self.with_weights(own)
-            if (standard := estimate.point[0].nearby(model.sample)) is None:
+            if (standard := best.nearby(model.sample)) is None:
                 found.append(super().reweighted(estimate, [own])[0])
             else:
                 found.append(model._scaling.values(standard))
