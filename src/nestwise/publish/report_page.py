@@ -22,7 +22,7 @@ from nestwise.reports.inputs import Inputs, single
 from nestwise.reports.methods import methods
 from nestwise.reports.readings import in_focus
 from nestwise.reports.remarks import remarks
-from nestwise.reports.rivals import Rivals
+from nestwise.reports.rivals import DESIGN_BASED, UNWEIGHTED, Rivals
 from nestwise.reports.variables import describe, for_reading
 from nestwise.reports.wording import spelled
 from nestwise.tables.formats import as_markdown
@@ -206,9 +206,9 @@ class ReportPage(ReportFiles):
         """Show every method's estimates side by side, and say where they differ."""
         rivals = self._rivals
         note = f"Standard errors are in brackets. {self._about}"
-        if "design-based" in rivals.every:
+        if DESIGN_BASED in rivals.every:
             note += " The design-based fit is the pooled one with the standard errors of the survey's design."
-        if "unweighted" in rivals.every:
+        if UNWEIGHTED in rivals.every:
             note += " The unweighted fit is the report's model without the sampling weights."
         self.table("estimates", rivals.side_by_side(), "The estimates of each method", rivals.tidy(), note)
         page.say(page.text(" ".join(self.analysed.small.unnamed(remarks(rivals)))))
